@@ -1,0 +1,3 @@
+from vidgraph.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line. Parses and prints; each command imports what it needs when it runs."""

@@ -1,0 +1,1 @@
+"""Query, search, render, report and export. Reads the tables."""

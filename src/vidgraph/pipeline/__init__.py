@@ -1,0 +1,1 @@
+"""Inputs, scheduling and resume. The only package that imports Ray."""

@@ -1,0 +1,1 @@
+"""Table schemas, typed containers and the config. Imports no sibling package."""

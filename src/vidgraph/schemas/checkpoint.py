@@ -1,0 +1,24 @@
+"""What a checkpoint says about itself. It is stored as JSON in the safetensors header."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+CHECKPOINT_FORMAT_VERSION = 1
+ModelName = Literal["social-fabric", "tempura"]
+
+
+class CheckpointInfo(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = CHECKPOINT_FORMAT_VERSION
+    model: ModelName
+    classes: tuple[str, ...]  # those of the training data
+    words: tuple[str, ...]  # rows of the class table: `classes`, then words placed by meaning
+    predicates: tuple[str, ...]
+    features: dict[str, int] = {}  # the pixel features that it reads, with their sizes
+    # What made those features: `detector`, `weights`, `union_grid`, `i3d_weights`, as they apply.
+    feature_sources: dict[str, str] = {}
+    primitive_count: int = 0  # the length of `proposals.primitives`; 0 for TEMPURA
+    architecture: dict[str, Any]
+    training: dict[str, Any] = {}  # data, seed and validation figures, for people to read

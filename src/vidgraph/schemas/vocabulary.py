@@ -1,0 +1,57 @@
+"""How names are spelled, and what is known about predicates from their names alone."""
+
+import re
+import unicodedata
+
+KINDS = ("action", "spatial", "comparative")
+"""In the order that one list shows them."""
+
+UNKNOWN_LABEL = "object"
+
+_COMPARATIVES = frozenset({"faster", "larger", "taller", "slower", "smaller", "shorter"})
+_POSITIONS = (
+    *("in_front_of", "on_the_side_of", "next_to", "left", "right", "front", "behind"),
+    *("above", "beneath", "below", "inside", "in", "near", "away", "toward", "towards"),
+)
+_PATHS = ("past", "with")
+_OPPOSITES = (
+    ("left", "right"),
+    ("front", "behind"),
+    ("in_front_of", "behind"),
+    ("above", "beneath"),
+    ("above", "below"),
+    ("toward", "away"),
+    ("towards", "away"),
+    ("larger", "smaller"),
+    ("taller", "shorter"),
+    ("faster", "slower"),
+    ("looking_at", "not_looking_at"),
+)
+
+
+def normalise_name(name: str) -> str:
+    """Lower case, with underscores for spaces and hyphens: `Traffic Light` is `traffic_light`."""
+    return re.sub(r"[\s\-_]+", "_", unicodedata.normalize("NFC", name).strip().lower())
+
+
+def split_predicate(predicate: str) -> tuple[str, str]:
+    """The verb and the position of a predicate such as `walk_left`; either may be empty."""
+    if predicate in _POSITIONS:
+        return "", predicate
+    for position in (*_POSITIONS, *_PATHS):
+        if predicate.endswith(f"_{position}"):
+            return predicate.removesuffix(f"_{position}"), position
+    return predicate, ""
+
+
+def predicate_kind(predicate: str) -> str:
+    """Any predicate with a verb is an action, including those of users' own data sets."""
+    if predicate in _COMPARATIVES:
+        return "comparative"
+    return "spatial" if predicate in _POSITIONS else "action"
+
+
+def are_opposites(first: str, second: str) -> bool:
+    """Whether one pair cannot hold both at once, as with `left` and `walk_right`."""
+    sides = (split_predicate(first)[1] or first, split_predicate(second)[1] or second)
+    return sides in _OPPOSITES or sides[::-1] in _OPPOSITES
