@@ -1,0 +1,1 @@
+"""DETR inference on transformers' checkpoints. `source` and `spec` import no torch."""

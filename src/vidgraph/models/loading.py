@@ -1,0 +1,71 @@
+"""Finds the weights of the models that read pixels. Importing this loads no torch."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from vidgraph.models.detr import source as detr_source
+from vidgraph.schemas.config import Config
+
+if TYPE_CHECKING:
+    from vidgraph.models import faster_rcnn_source, i3d_source
+    from vidgraph.models.detector import Detector
+
+MAP_FEATURES = frozenset({"visual", "union"})
+CLIP_FEATURES = frozenset({"i3d", "union_i3d"})
+_DETECTORS = {
+    "detr": "vidgraph.models.detr.source",
+    "faster-rcnn": "vidgraph.models.faster_rcnn_source",
+}
+_I3D = "vidgraph.models.i3d_source"
+
+
+@dataclass(frozen=True, slots=True)
+class PerceptionSource:
+    """All that a worker needs to build the models. A user's weight files travel in it as bytes."""
+
+    fingerprint: dict[str, str]
+    detector: "detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource | None"
+    i3d: "i3d_source.I3dSource | None"
+
+
+def _needs_detector(config: Config, features: Collection[str]) -> bool:
+    return config.tracks is None or not MAP_FEATURES.isdisjoint(features)
+
+
+def describe_perception(config: Config, features: Collection[str]) -> dict[str, str]:
+    """What makes this run's boxes and vectors, leaving out what it does not use. Offline."""
+    fingerprint: dict[str, str] = {}
+    if _needs_detector(config, features):
+        fingerprint["detector"] = config.detector
+        fingerprint["weights"] = import_module(_DETECTORS[config.detector]).describe(config)
+    if "union" in features:
+        fingerprint["union_grid"] = str(config.detect.union_grid)
+    if not CLIP_FEATURES.isdisjoint(features):
+        fingerprint["i3d_weights"] = import_module(_I3D).describe(config.i3d_weights)
+    return fingerprint
+
+
+def resolve_perception(config: Config, features: Collection[str]) -> PerceptionSource:
+    """Check the weights and download those that are missing, before any worker starts."""
+    fingerprint = describe_perception(config, features)
+    return PerceptionSource(
+        fingerprint,
+        import_module(_DETECTORS[config.detector]).resolve(config)
+        if "detector" in fingerprint
+        else None,
+        import_module(_I3D).resolve(config.i3d_weights) if "i3d_weights" in fingerprint else None,
+    )
+
+
+def load_detector(
+    source: "detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource", device: str
+) -> "Detector":
+    if isinstance(source, detr_source.DetrSource):
+        from vidgraph.models.detr.detector import Detr
+
+        return Detr(source, device)
+    from vidgraph.models.faster_rcnn import FasterRcnn
+
+    return FasterRcnn(source, device)
