@@ -1,0 +1,94 @@
+"""A data set of labelled videos, whatever its layout on disk."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.errors import UsageError
+
+_NOT_VIDEOS = (".json", ".txt", ".csv", ".srt", ".vtt", ".xml", ".jpg", ".png")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Each split is read when it is first used."""
+
+    name: str
+    read_train: Callable[[], Sequence[LabelledVideo]]
+    read_test: Callable[[], Sequence[LabelledVideo]] | None  # None: one folder serves as both
+    # Predicates of which exactly one holds for a pair.
+    predicate_groups: tuple[tuple[str, ...], ...] = ()
+    # Labels belong to single frames, and the Action Genome protocol applies.
+    is_action_genome: bool = False
+
+    @cached_property
+    def train(self) -> Sequence[LabelledVideo]:
+        return self.read_train()
+
+    @cached_property
+    def test(self) -> Sequence[LabelledVideo]:
+        return self.read_test() if self.read_test else self.train
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """Those of the training videos, sorted."""
+        return tuple(sorted({track.label for each in self.train for track in each.video.tracks}))
+
+    @cached_property
+    def predicates(self) -> tuple[str, ...]:
+        """Those of the training videos, sorted."""
+        return predicates_of(self.train)
+
+
+def predicates_of(videos: Sequence[LabelledVideo]) -> tuple[str, ...]:
+    return tuple(sorted({relation.predicate for video in videos for relation in video.relations}))
+
+
+def split_validation(
+    videos: Sequence[LabelledVideo], share: float = 0.15, seed: int = 0
+) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
+    """Training and validation videos, by a hash of the name, so that new videos move no old one.
+
+    Of two or more videos, each side gets at least one, unless `share` is 0.
+    """
+    digests = (hashlib.sha256(f"{seed}/{video.name}".encode()).digest() for video in videos)
+    draws = [int.from_bytes(digest[:6]) / 2**48 for digest in digests]
+    if share <= 0 or len(videos) < 2:
+        return list(videos), []
+    lowest, highest = min(draws), max(draws)
+    held_out = [draw == lowest or draw < min(share, highest) for draw in draws]
+    return (
+        [video for video, held in zip(videos, held_out, strict=True) if not held],
+        [video for video, held in zip(videos, held_out, strict=True) if held],
+    )
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The files below a folder, less hidden ones such as the `._x.json` that macOS adds."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
+    )
+
+
+def find_videos(root: Path, videos: Path | None) -> dict[str, Path]:
+    """Video files by stem: below `videos`, or else in the data set's `videos/` or `video/`."""
+    if videos is None:
+        folders = [path for name in ("videos", "video") if (path := subfolder(root, name))]
+    elif videos.expanduser().is_dir():
+        folders = [videos.expanduser()]
+    else:
+        raise UsageError(f"The folder of videos {videos} does not exist.")
+    files = (path for folder in folders for path in visible_files(folder))
+    return {path.stem: path for path in files if path.suffix.lower() not in _NOT_VIDEOS}
+
+
+def subfolder(parent: Path, *names: str) -> Path | None:
+    """The first of `names` that is a folder in `parent`, in any letter case."""
+    folders = {path.name.lower(): path for path in parent.iterdir() if path.is_dir()}
+    return next((folders[name] for name in names if name in folders), None)

@@ -1,0 +1,1 @@
+"""The data sets' official measures. All figures are in percent."""
