@@ -12,9 +12,10 @@ from vidgraph.store.writer import FinishedVideo, Writer
 CORE_TABLES = ("tracks", "boxes", "proposals", "relations", "frame_relations")
 
 
-def finished_video(tables, stamp=""):
+def finished_video(tables, source_sizes=None):
     (row,) = tables["videos"].to_pylist()
-    entry = Entry(row["video_id"], row["uri"], row["status"], stamp)
+    size = (source_sizes or {}).get(row["video_id"])
+    entry = Entry(row["video_id"], row["uri"], row["status"], "", size)
     return FinishedVideo(entry, {name: [table] for name, table in tables.items() if len(table)})
 
 
@@ -25,7 +26,9 @@ def vector_sizes(tables):
     }
 
 
-def write_output(folder, videos, *, checkpoints=(), config=None, videos_per_part=100):
+def write_output(
+    folder, videos, *, checkpoints=(), config=None, videos_per_part=100, source_sizes=None
+):
     """Each video is a dict of tables, with its one `videos` row. A second call adds or replaces.
 
     A checkpoint is a bundled model's name, or a file's bytes.
@@ -44,6 +47,8 @@ def write_output(folder, videos, *, checkpoints=(), config=None, videos_per_part
         writer.begin(edition, {checkpoint.info.model: checkpoint.data for checkpoint in found})
         writer.declare(sizes)
         for start in range(0, len(videos), videos_per_part):
-            writer.commit([finished_video(v) for v in videos[start : start + videos_per_part]])
+            writer.commit(
+                [finished_video(v, source_sizes) for v in videos[start : start + videos_per_part]]
+            )
         writer.finish()
     return Path(folder)

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+from pyarrow import fs
 
 from vidgraph.store.manifest import PRIVATE_FOLDER
+from vidgraph.store.parts import read_small_files
 
 LEDGER = f"{PRIVATE_FOLDER}/ledger"
 LEDGER_SCHEMA = pa.schema(
@@ -14,6 +16,7 @@ LEDGER_SCHEMA = pa.schema(
         "uri": pa.string(),
         "status": pa.string(),
         "stamp": pa.string(),
+        "video_bytes": pa.int64(),
         "seconds": pa.map_(pa.string(), pa.float64()),
         "parts": pa.map_(pa.string(), pa.int64()),
     }
@@ -26,6 +29,7 @@ class Entry:
     uri: str
     status: str
     stamp: str  # the size and time of its input files
+    video_bytes: int | None = None  # None in a run without pixels
     seconds: dict[str, float] = field(default_factory=dict)  # per stage
     parts: dict[str, int] = field(default_factory=dict)  # for each table in which it has rows
 
@@ -35,8 +39,11 @@ def entries_to_table(entries: Iterable[Entry]) -> pa.Table:
     return pa.Table.from_pylist(rows, LEDGER_SCHEMA)
 
 
-def entries_from_table(table: pa.Table) -> list[Entry]:
-    return [
-        Entry(**row | {"seconds": dict(row["seconds"]), "parts": dict(row["parts"])})
+def read_ledger(filesystem: fs.FileSystem, paths: Iterable[str]) -> dict[str, Entry]:
+    return {
+        row["video_id"]: Entry(
+            **row | {"seconds": dict(row["seconds"]), "parts": dict(row["parts"])}
+        )
+        for table in read_small_files(filesystem, paths)
         for row in table.to_pylist()
-    ]
+    }

@@ -1,48 +1,22 @@
 """One writer per output folder. A writer that died keeps no one out."""
 
 import logging
-import os
 import secrets
-import socket
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 import filelock
-import psutil
 from pyarrow import fs
 from pydantic import BaseModel
 
 from vidgraph.schemas.errors import SetupError, UsageError
 from vidgraph.store.filesystems import is_local, read_bytes, write_whole
+from vidgraph.store.owner import Owner
 
 logger = logging.getLogger(__name__)
-
-
-class Owner(BaseModel):
-    """A process, told apart from a later one with the same id."""
-
-    host: str
-    pid: int
-    started: float
-
-    @classmethod
-    def this_process(cls) -> Self:
-        started = psutil.Process().create_time()
-        return cls(host=socket.gethostname(), pid=os.getpid(), started=started)
-
-    def is_alive(self) -> bool | None:
-        """None if it is on another machine."""
-        if self.host != socket.gethostname():
-            return None
-        try:
-            process = psutil.Process(self.pid)
-            same = abs(process.create_time() - self.started) < 2
-            return same and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
 
 
 class WriterLock(Protocol):

@@ -1,14 +1,14 @@
 """`OUT/vidgraph.json`: the settings, and the files that count. Replacing it is the commit."""
 
 import json
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pyarrow import fs
-from pydantic import BaseModel
 
 from vidgraph.schemas.errors import UsageError
 from vidgraph.store.filesystems import read_bytes, write_whole
-from vidgraph.store.lock import Owner
+from vidgraph.store.owner import Owner
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "vidgraph.json"
@@ -17,14 +17,15 @@ SCHEMA_PART = 0
 """The part that has no rows, so that every table has a file."""
 
 
-class Edition(BaseModel):
+@dataclass(kw_only=True)
+class Edition:
     """The tables as one set of settings made them."""
 
     config: dict[str, Any]
     stages: dict[str, dict[str, Any]]  # per stage, everything that decides its result
-    checkpoints: dict[str, str] = {}  # model: digest
-    vector_sizes: dict[str, int] = {}  # table: length of its vector column
-    files: dict[str, dict[int, str]] = {}  # table: part: file name
+    checkpoints: dict[str, str] = field(default_factory=dict)  # model: digest
+    vector_sizes: dict[str, int] = field(default_factory=dict)  # table: length of its vector column
+    files: dict[str, dict[int, str]] = field(default_factory=dict)  # table: part: file name
 
     def paths(self) -> set[str]:
         """Its files, relative to OUT."""
@@ -35,19 +36,29 @@ class Edition(BaseModel):
         return f"{PRIVATE_FOLDER}/checkpoints/{model}-{self.checkpoints[model]}.safetensors"
 
 
-class OpenRun(BaseModel):
+@dataclass(kw_only=True)
+class OpenRun:
     """A run that has not reached its end."""
 
     owner: Owner
     videos_left: int | None = None  # unknown while its inputs are being listed
 
 
-class Manifest(BaseModel):
+@dataclass(kw_only=True)
+class Manifest:
     format_version: int = FORMAT_VERSION
     current: Edition
     update: Edition | None = None  # being built; it replaces `current` once it is complete
     next_part: int = SCHEMA_PART + 1
     run: OpenRun | None = None
+
+
+def _parse_edition(values: dict[str, Any]) -> Edition:
+    files = {
+        table: {int(part): name for part, name in parts.items()}
+        for table, parts in values["files"].items()
+    }
+    return Edition(**values | {"files": files})
 
 
 def read_manifest(filesystem: fs.FileSystem, root: str, shown: str) -> Manifest | None:
@@ -58,14 +69,20 @@ def read_manifest(filesystem: fs.FileSystem, root: str, shown: str) -> Manifest 
                 f"{shown} has output format {values['format_version']}, and this vidgraph reads "
                 f"up to {FORMAT_VERSION}. Upgrade vidgraph."
             )
-        return Manifest.model_validate(values)
+        run = values["run"]
+        return Manifest(
+            current=_parse_edition(values["current"]),
+            update=values["update"] and _parse_edition(values["update"]),
+            next_part=values["next_part"],
+            run=run and OpenRun(owner=Owner(**run["owner"]), videos_left=run["videos_left"]),
+        )
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{shown}/{MANIFEST_NAME} is damaged, or is not vidgraph's.") from error
 
 
 def write_manifest(filesystem: fs.FileSystem, root: str, manifest: Manifest) -> None:
-    data = manifest.model_dump_json(indent=1).encode()
+    data = json.dumps(asdict(manifest), indent=1).encode()
     with write_whole(filesystem, f"{root}/{MANIFEST_NAME}") as stream:
         stream.write(data)

@@ -1,11 +1,15 @@
 """One table's file of one part: whole videos, in the order of their ids."""
 
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow import fs
+
+from vidgraph.store.filesystems import read_bytes
 
 ROW_GROUP_BYTES = 4 << 20
 """Small enough that the statistics on `video_id` lead a reader to one video."""
@@ -34,6 +38,17 @@ def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
             held, held_bytes = [], 0
     if held_bytes:
         yield pa.concat_tables(held).combine_chunks()
+
+
+def read_small_files(filesystem: fs.FileSystem, paths: Iterable[str]) -> Iterator[pa.Table]:
+    """One request per file and many at once, since an object store is slow to answer each."""
+
+    def read(path: str) -> pa.Table:
+        data = pa.BufferReader(read_bytes(filesystem, path))
+        return pq.ParquetFile(data).read(use_threads=False)
+
+    with ThreadPoolExecutor(16) as pool:
+        yield from pool.map(read, paths)
 
 
 class PartReader:

@@ -15,6 +15,8 @@ from vidgraph.store.manifest import MANIFEST_NAME, SCHEMA_PART, Manifest, read_m
 if TYPE_CHECKING:
     from pyarrow.dataset import Dataset
 
+    from vidgraph.store.ledger import Entry
+
 
 class Snapshot:
     def __init__(self, folder: OutputFolder, manifest: Manifest) -> None:
@@ -62,3 +64,13 @@ class Snapshot:
             raise UsageError(f"{self.folder.shown} was made without the {model} model.")
         path = self.manifest.current.checkpoint_path(model)
         return read_bytes(self.filesystem, self.folder.path(path))
+
+    def entries(self) -> dict[str, "Entry"]:
+        from vidgraph.store.ledger import LEDGER, read_ledger  # slow to import
+
+        return read_ledger(self.filesystem, self.files(LEDGER))
+
+    def source_sizes(self) -> dict[str, int]:
+        """The bytes of each video when it was run. Runs without pixels have none."""
+        sizes = {video_id: entry.video_bytes for video_id, entry in self.entries().items()}
+        return {video_id: size for video_id, size in sizes.items() if size is not None}

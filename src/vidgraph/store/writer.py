@@ -4,22 +4,21 @@ import os
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from types import TracebackType
 from typing import Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from vidgraph.schemas.errors import SetupError
 from vidgraph.schemas.tables import TABLES
-from vidgraph.store.filesystems import describe_os_error, read_bytes, write_whole
+from vidgraph.store.filesystems import describe_os_error, write_whole
 from vidgraph.store.folder import OutputFolder, staged
-from vidgraph.store.ledger import LEDGER, LEDGER_SCHEMA, Entry, entries_from_table, entries_to_table
-from vidgraph.store.lock import Owner, lock_output
+from vidgraph.store.ledger import LEDGER, LEDGER_SCHEMA, Entry, entries_to_table, read_ledger
+from vidgraph.store.lock import lock_output
 from vidgraph.store.manifest import (
     PRIVATE_FOLDER,
     SCHEMA_PART,
@@ -29,6 +28,7 @@ from vidgraph.store.manifest import (
     read_manifest,
     write_manifest,
 )
+from vidgraph.store.owner import Owner
 from vidgraph.store.parts import PartReader, write_part
 
 
@@ -88,10 +88,10 @@ class Writer:
             if before and before.update and before.update.stages == edition.stages:
                 self.written = self._read_entries(before.update)
                 return
-            edition = edition.model_copy(deep=True)
+            edition = deepcopy(edition)
             manifest = Manifest(current=edition)
             if before and self._updating:
-                manifest = before.model_copy(update={"update": edition})
+                manifest = replace(before, update=edition)
                 for table in keep:
                     edition.files[table] = dict(before.current.files[table])
                     if table in before.current.vector_sizes:
@@ -165,9 +165,10 @@ class Writer:
     def _draft(self) -> tuple[Manifest, Edition]:
         """A copy to change, so that a failed commit leaves this writer as it was."""
         assert self.manifest, "call begin() first"
-        edition = self.edition.model_copy(deep=True)
-        slot = "update" if self._updating else "current"
-        return self.manifest.model_copy(update={slot: edition}), edition
+        edition = deepcopy(self.edition)
+        if self._updating:
+            return replace(self.manifest, update=edition), edition
+        return replace(self.manifest, current=edition), edition
 
     def _drop_earlier_rows(self, edition: Edition, entries: Sequence[Entry]) -> None:
         stale: dict[tuple[str, int], list[str]] = defaultdict(list)
@@ -204,13 +205,8 @@ class Writer:
         return self.folder.path(path if is_current else staged(path))
 
     def _read_entries(self, edition: Edition) -> dict[str, Entry]:
-        def read(name: str) -> pa.Table:
-            data = read_bytes(self.folder.filesystem, self._locate(f"{LEDGER}/{name}"))
-            return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
-
-        with ThreadPoolExecutor(16) as pool:
-            tables = pool.map(read, [name for _, name in sorted(edition.files[LEDGER].items())])
-            return {e.video_id: e for table in tables for e in entries_from_table(table)}
+        names = [name for _, name in sorted(edition.files[LEDGER].items())]
+        return read_ledger(self.folder.filesystem, [self._locate(f"{LEDGER}/{n}") for n in names])
 
     def _save(self, manifest: Manifest) -> None:
         self._lock.check()
