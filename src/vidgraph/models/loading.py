@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from vidgraph.models.detr import source as detr_source
 from vidgraph.schemas.config import Config
+from vidgraph.schemas.settings.detect import DetectSettings
 
 if TYPE_CHECKING:
     from vidgraph.models import faster_rcnn_source, i3d_source
     from vidgraph.models.detector import Detector
+    from vidgraph.models.i3d import I3d
 
 MAP_FEATURES = frozenset({"visual", "union"})
 CLIP_FEATURES = frozenset({"i3d", "union_i3d"})
@@ -60,12 +62,23 @@ def resolve_perception(config: Config, features: Collection[str]) -> PerceptionS
 
 
 def load_detector(
-    source: "detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource", device: str
+    source: "detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource",
+    settings: DetectSettings,
+    device: str,
+    expected_frames: int | None = None,
 ) -> "Detector":
     if isinstance(source, detr_source.DetrSource):
+        from vidgraph.models.detr.arithmetic import choose_arithmetic
         from vidgraph.models.detr.detector import Detr
 
-        return Detr(source, device)
+        arithmetic = choose_arithmetic(device, fp32=settings.precision == "fp32")
+        return Detr(source, arithmetic, expected_frames)
     from vidgraph.models.faster_rcnn import FasterRcnn
 
     return FasterRcnn(source, device)
+
+
+def load_i3d(source: "i3d_source.I3dSource", device: str) -> "I3d":
+    from vidgraph.models.i3d import I3d
+
+    return I3d(source, device)

@@ -1,42 +1,45 @@
-"""RoIAlign with average pooling, as a matrix product."""
+"""RoIAlign with average pooling, as two matrix products.
+
+Bilinear sampling separates by axis. That makes it several times faster on a CPU than torchvision's
+operator for maps this deep, and spares every worker the import of torchvision.
+"""
 
 import torch
 
-_ROIS_PER_PRODUCT = 512
+SAMPLES_ACROSS = 42  # of a box: at least one per cell of DETR's map
+_MOST_FLOATS_AT_ONCE = 2**25
 
 
-def _sample_weights(low: torch.Tensor, high: torch.Tensor, cells: int, grid: int) -> torch.Tensor:
-    """(N, grid, cells): how much each cell of one axis adds to each bin of each box."""
-    per_bin = -(-32 // grid)
+def _cell_weights(low: torch.Tensor, high: torch.Tensor, cells: int, grid: int) -> torch.Tensor:
+    """(..., grid, cells): how much each cell of one axis adds to each bin of each box."""
+    per_bin = -(-SAMPLES_ACROSS // grid)
     steps = (torch.arange(grid * per_bin, device=low.device) + 0.5) / (grid * per_bin)
-    samples = (low[:, None] + (high - low)[:, None] * steps - 0.5).clamp(0, cells - 1)
+    samples = (low[..., None] + (high - low)[..., None] * steps - 0.5).clamp(0, cells - 1)
     distance = (samples[..., None] - torch.arange(cells, device=low.device)).abs()
-    return (1 - distance).clamp(min=0).unflatten(1, (grid, per_bin)).mean(dim=2)
+    return (1 - distance).clamp(min=0).unflatten(-2, (grid, per_bin)).mean(dim=-2)
 
 
-def pool_boxes(feature_map: torch.Tensor, boxes_xyxy: torch.Tensor, grid: int = 1) -> torch.Tensor:
-    """(N, C * grid * grid) float32 from one picture's map, (C, h, w), for boxes in map cells.
+def pool_rois(feature_map: torch.Tensor, rois: torch.Tensor, grid: int = 1) -> torch.Tensor:
+    """(N, C * grid * grid) float32, as from `roi_align(aligned=True)`, flattened.
 
-    It equals torchvision's `roi_align(aligned=True)` with 32 samples across a box. Bilinear
-    sampling separates by axis, so the cost does not grow with the samples, and a box's cost does
-    not grow with its size.
+    `feature_map` is (B, C, h, w). `rois` is (N, 5): a picture's index, then a box in map cells.
     """
-    _, height, width = feature_map.shape
-    cells = feature_map.permute(1, 2, 0).flatten(0, 1).float()
+    count, channels, height, width = feature_map.shape
+    if not len(rois):
+        return rois.new_zeros(0, channels * grid * grid)
+    # Lay the boxes out by picture, so that one product serves the whole batch.
+    picture = rois[:, 0].long()
+    on_picture = picture[:, None] == torch.arange(count, device=rois.device)
+    slot = on_picture.cumsum(0).gather(1, picture[:, None])[:, 0] - 1
+    boxes = rois.new_zeros(count, int(slot.max()) + 1, 4)
+    boxes[picture, slot] = rois[:, 1:]
+
+    map_rows = feature_map.permute(0, 2, 3, 1).float().flatten(2)  # (B, h, w * C)
+    step = max(1, _MOST_FLOATS_AT_ONCE // (count * grid * width * channels))
     pooled = []
-    for boxes in boxes_xyxy.split(_ROIS_PER_PRODUCT):
-        rows = _sample_weights(boxes[:, 1], boxes[:, 3], height, grid)
-        columns = _sample_weights(boxes[:, 0], boxes[:, 2], width, grid)
-        weights = rows[:, :, None, :, None] * columns[:, None, :, None, :]  # (N, g, g, h, w)
-        pooled.append((weights.flatten(3).flatten(1, 2) @ cells).transpose(1, 2).flatten(1))
-    return torch.cat(pooled)
-
-
-def pool_rois(feature_maps: torch.Tensor, rois: torch.Tensor, grid: int = 1) -> torch.Tensor:
-    pooled = feature_maps.new_zeros(
-        len(rois), feature_maps.shape[1] * grid * grid, dtype=torch.float32
-    )
-    for picture, feature_map in enumerate(feature_maps):
-        rows = rois[:, 0] == picture
-        pooled[rows] = pool_boxes(feature_map, rois[rows, 1:], grid)
-    return pooled
+    for part in boxes.split(step, dim=1):
+        rows = _cell_weights(part[..., 1], part[..., 3], height, grid)  # (B, M, grid, h)
+        columns = _cell_weights(part[..., 0], part[..., 2], width, grid)  # (B, M, grid, w)
+        bands = (rows.flatten(1, 2) @ map_rows).view(count, -1, grid, width, channels)
+        pooled.append(columns[:, :, None] @ bands)  # (B, M, grid, grid, C)
+    return torch.cat(pooled, dim=1)[picture, slot].permute(0, 3, 1, 2).flatten(1)

@@ -3,8 +3,10 @@
 import torch
 import torch.nn.functional as F
 
-from vidgraph.models.detr.layers import Arithmetic, Convolution
+from vidgraph.models.detr.arithmetic import Arithmetic
+from vidgraph.models.detr.layers import Convolution
 from vidgraph.models.detr.weights import Weights, numbered
+from vidgraph.models.detr.winograd import WinogradConvolution
 
 _BATCH_NORM_EPSILON = 1e-5
 
@@ -29,26 +31,30 @@ class _Block:
         stride: int,
         dilations: tuple[int, int],
     ) -> None:
-        def convolution(index: int, stride: int = 1, dilation: int = 1) -> Convolution:
-            folded = _fold(weights, f"{name}.conv{index}", f"{name}.bn{index}")
-            return Convolution(*folded, arithmetic, stride=stride, dilation=dilation)
+        def folded(index: int) -> tuple[torch.Tensor, torch.Tensor]:
+            return _fold(weights, f"{name}.conv{index}", f"{name}.bn{index}")
 
-        if f"{name}.conv3.weight" in weights:
-            self._body = [convolution(1), convolution(2, stride, dilations[0])]
-            self._last = convolution(3)
-        else:
-            self._body = [convolution(1, stride, dilations[0])]
-            self._last = convolution(2, dilation=dilations[1])
+        is_bottleneck = f"{name}.conv3.weight" in weights
+        self._narrow = Convolution(*folded(1), arithmetic) if is_bottleneck else None
+        spatial = folded(2 if is_bottleneck else 1)
+        self._spatial = (
+            WinogradConvolution(*spatial)
+            if arithmetic.winograd and stride == dilations[0] == 1
+            else Convolution(*spatial, arithmetic, stride=stride, dilation=dilations[0])
+        )
+        self._last = (
+            Convolution(*folded(3), arithmetic)
+            if is_bottleneck
+            else Convolution(*folded(2), arithmetic, dilation=dilations[1])
+        )
         self._projection = None
         if f"{name}.downsample.0.weight" in weights:
-            folded = _fold(weights, f"{name}.downsample.0", f"{name}.downsample.1")
-            self._projection = Convolution(*folded, arithmetic, stride=stride, relu=False)
+            projection = _fold(weights, f"{name}.downsample.0", f"{name}.downsample.1")
+            self._projection = Convolution(*projection, arithmetic, stride=stride, relu=False)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         shortcut = self._projection(x) if self._projection else x
-        for convolution in self._body:
-            x = convolution(x)
-        return self._last(x, shortcut)
+        return self._last(self._spatial(self._narrow(x) if self._narrow else x), shortcut)
 
 
 class ResNet:

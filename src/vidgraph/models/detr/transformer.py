@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 
-from vidgraph.models.detr.layers import Arithmetic, Linear
+from vidgraph.models.detr.arithmetic import Arithmetic
+from vidgraph.models.detr.layers import Linear, attend
 from vidgraph.models.detr.spec import DetrSpec
 from vidgraph.models.detr.weights import Weights, numbered
 
@@ -28,11 +29,14 @@ class _Norm:
 
 class _Attention:
     def __init__(self, weights: Weights, name: str, arithmetic: Arithmetic, heads: int) -> None:
-        self._query, self._key, self._value, self._out = (
-            _linear(weights, f"{name}.{part}_proj", arithmetic) for part in ("q", "k", "v", "out")
+        weight, bias = weights[f"{name}.q_proj.weight"], weights[f"{name}.q_proj.bias"]
+        scale = (len(bias) / heads) ** -0.5
+        self._query = Linear(weight * scale, bias * scale, arithmetic)
+        self._key, self._value, self._out = (
+            _linear(weights, f"{name}.{part}_proj", arithmetic) for part in ("k", "v", "out")
         )
         self._norm = _Norm(weights, f"{name}_layer_norm", arithmetic.device)
-        self._heads = heads
+        self._heads, self._arithmetic = heads, arithmetic
 
     def __call__(
         self, x: torch.Tensor, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
@@ -41,7 +45,7 @@ class _Attention:
             projected.unflatten(-1, (self._heads, -1)).transpose(1, 2)
             for projected in (self._query(queries), self._key(keys), self._value(values))
         )
-        attended = F.scaled_dot_product_attention(query, key, value)
+        attended = attend(query, key, value, self._arithmetic)
         return self._norm(x + self._out(attended.transpose(1, 2).flatten(2)))
 
 
@@ -100,15 +104,15 @@ class Transformer:
         count, _, height, width = feature_map.shape
         memory = self._projection(feature_map.permute(0, 2, 3, 1).flatten(1, 2)).float()
         positions = _sine_positions(height, width, memory.shape[-1], memory.device)
-        for attend, feed_forward in self._encoder:
+        for attend_to_self, feed_forward in self._encoder:
             placed = memory + positions
-            memory = feed_forward(attend(memory, placed, placed, memory))
+            memory = feed_forward(attend_to_self(memory, placed, placed, memory))
 
         keys = memory + positions
         x = self._queries.new_zeros(count, *self._queries.shape)
-        for attend, attend_to_picture, feed_forward in self._decoder:
+        for attend_to_self, attend_to_picture, feed_forward in self._decoder:
             placed = x + self._queries
-            x = attend(x, placed, placed, x)
+            x = attend_to_self(x, placed, placed, x)
             x = feed_forward(attend_to_picture(x, x + self._queries, keys, memory))
 
         boxes = x = self._norm(x)
