@@ -42,6 +42,8 @@ def assemble_tracks(
     refuse((boxes[:, 2:] < boxes[:, :2]).any(axis=1), "has a box of negative width or height")
     refuse(~((scores >= 0) & (scores <= 1)), "has a score that is not between 0 and 1")
     refuse(~np.isin(track_ids, list(labels)), "is not among the file's objects")
+    if len(boxes) and 0 < boxes.max() < 2 < min(info.width, info.height) and (boxes % 1).any():
+        raise VideoError(f"{name}: the boxes are shares of the picture. Give them in pixels.")
     repeated = np.zeros(len(frames), bool)
     repeated[1:] = (frames[1:] == frames[:-1]) & (track_ids[1:] == track_ids[:-1])
     if repeated.any():

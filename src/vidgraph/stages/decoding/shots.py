@@ -1,0 +1,108 @@
+"""Hard cuts between shots, found on thumbnails."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+from numpy.lib.stride_tricks import sliding_window_view
+
+from vidgraph.stages.decoding.display import clear_unknown_matrix
+from vidgraph.stages.decoding.source_frames import SourceFrame
+
+_SIDE = 32
+_SAMPLES_PER_CELL = 3
+_BLOCK = 8
+_SEARCH = 5
+# How far before and after a change it looks. A flash is over within this time.
+_CONTEXT_S = 0.25
+_MAX_CONTEXT_FRAMES = 16
+# Differences are in levels of 255, averaged over a thumbnail.
+_MIN_CHANGE = 10.0
+_MIN_UNEXPLAINED = 7.0
+_MIN_SPIKE = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Glance:
+    time_s: float
+    thumbnail: np.ndarray  # (_SIDE, _SIDE, 3) int16
+    change: float  # from the frame before
+
+
+def mark_cuts(frames: Iterable[SourceFrame]) -> Iterator[tuple[SourceFrame, bool]]:
+    """Each frame, and whether a shot begins with it. Reads a quarter of a second ahead."""
+    shrink = _Thumbnailer()
+    past: deque[_Glance] = deque(maxlen=_MAX_CONTEXT_FRAMES)
+    waiting: deque[tuple[SourceFrame, _Glance]] = deque()
+    last = None
+
+    def decide() -> tuple[SourceFrame, bool]:
+        frame, glance = waiting[0]
+        cut = glance.change > _MIN_CHANGE and _is_cut(list(past), [later for _, later in waiting])
+        waiting.popleft()
+        past.append(glance)
+        return frame, cut
+
+    for frame in frames:
+        thumbnail = shrink(frame.picture.frame)
+        change = 0.0 if last is None else int(np.abs(thumbnail - last).sum()) / thumbnail.size
+        last = thumbnail
+        waiting.append((frame, _Glance(frame.time_s, thumbnail, change)))
+        # Only a large change has to wait for what follows it.
+        while waiting and (
+            waiting[0][1].change <= _MIN_CHANGE
+            or frame.time_s - waiting[0][1].time_s > _CONTEXT_S
+            or len(waiting) > _MAX_CONTEXT_FRAMES
+        ):
+            yield decide()
+    while waiting:
+        yield decide()
+
+
+class _Thumbnailer:
+    """Averages a sparse grid of pixels: averaging all of them would cost as much as decoding."""
+
+    def __init__(self) -> None:
+        self._sampler = VideoReformatter()
+        self._averager = VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+        clear_unknown_matrix(frame)
+        side = _SIDE * _SAMPLES_PER_CELL
+        samples = self._sampler.reformat(
+            frame, side, side, interpolation=Interpolation.POINT, threads=1
+        )
+        thumbnail = self._averager.reformat(
+            samples, _SIDE, _SIDE, "rgb24", interpolation=Interpolation.AREA, threads=1
+        )
+        return thumbnail.to_ndarray().astype(np.int16)
+
+
+def _is_cut(past: list[_Glance], coming: list[_Glance]) -> bool:
+    last, first = past[-1], coming[0]
+    before = [glance for glance in past if last.time_s - glance.time_s <= _CONTEXT_S]
+    after = [glance for glance in coming if glance.time_s - first.time_s <= _CONTEXT_S]
+    # Fast motion changes every frame, and a cut only one. The second largest change around
+    # leaves room for one more cut close by.
+    around = sorted(glance.change for glance in (*before, *after[1:]))
+    if len(around) > 2 and first.change < _MIN_SPIKE * around[-2]:
+        return False
+    # After a flash, or something that sweeps past the lens, the old picture comes back.
+    pairs = [(last, later) for later in after] + [(earlier, first) for earlier in before[:-1]]
+    return all(_unexplained(old.thumbnail, new.thumbnail) > _MIN_UNEXPLAINED for old, new in pairs)
+
+
+def _unexplained(old: np.ndarray, new: np.ndarray) -> float:
+    """The typical block's difference, once motion and a change of exposure are allowed for."""
+    gain = np.clip((new.mean() + 1) / (old.mean() + 1), 1 / 3, 3) ** 0.5
+    padded = np.pad(
+        (old * gain).astype(np.float32), ((_SEARCH,) * 2, (_SEARCH,) * 2, (0, 0)), "edge"
+    )
+    shifted = sliding_window_view(padded, new.shape).reshape(-1, *new.shape)
+    blocks = _SIDE // _BLOCK
+    difference = np.abs(shifted - (new / gain).astype(np.float32))
+    by_block = difference.reshape(-1, blocks, _BLOCK, blocks, _BLOCK * 3).sum(axis=2).sum(axis=3)
+    return float(np.median(by_block.min(axis=0))) / (_BLOCK * _BLOCK * 3)

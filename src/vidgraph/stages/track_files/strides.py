@@ -1,0 +1,44 @@
+"""Files from trackers that ran on every few frames only."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vidgraph.schemas.tracks import TrackedVideo, Tubelets
+
+_MAX_STRIDE_S = 2.0
+_MAX_STRIDE_FRAMES = 120
+
+
+def fill_strides(video: TrackedVideo) -> TrackedVideo:
+    """If no two frames with boxes are adjacent, interpolate the frames between them.
+
+    Otherwise the analysed frames would fall on the tracker's only by chance.
+    """
+    rows = video.tubelets
+    boxed, position = np.unique(rows.frames, return_inverse=True)
+    if video.keyframes_only or len(boxed) < 3 or np.diff(boxed).min() == 1:
+        return video
+    by_track = np.argsort(rows.track_ids, kind="stable")
+    before, after = by_track[:-1], by_track[1:]
+    strides = rows.frames[after] - rows.frames[before]
+    bridged = (
+        (rows.track_ids[before] == rows.track_ids[after])
+        & (position[after] - position[before] == 1)
+        & (strides <= min(_MAX_STRIDE_S * video.info.fps + 1, _MAX_STRIDE_FRAMES))
+    )
+    counts = np.where(bridged, strides - 1, 0)
+    before, after, strides = (np.repeat(column, counts) for column in (before, after, strides))
+    steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts) + 1
+    share = (steps / strides).astype(np.float32)
+    frames, boxes = rows.frames[before] + steps, rows.boxes_xyxy
+    filled = Tubelets(
+        track_ids=rows.track_ids[before],
+        frames=frames,
+        times_s=frames / video.info.fps,
+        boxes_xyxy=boxes[before] + share[:, None] * (boxes[after] - boxes[before]),
+        scores=np.minimum(rows.scores[before], rows.scores[after]),
+        interpolated=np.ones(len(frames), bool),
+    )
+    joined = Tubelets.concatenate([rows, filled])
+    return replace(video, tubelets=joined.take(np.lexsort((joined.track_ids, joined.frames))))
