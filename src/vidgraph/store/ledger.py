@@ -17,6 +17,7 @@ LEDGER_SCHEMA = pa.schema(
         "status": pa.string(),
         "stamp": pa.string(),
         "video_bytes": pa.int64(),
+        "tracks_uri": pa.string(),
         "seconds": pa.map_(pa.string(), pa.float64()),
         "parts": pa.map_(pa.string(), pa.int64()),
     }
@@ -30,6 +31,7 @@ class Entry:
     status: str
     stamp: str  # the size and time of its input files
     video_bytes: int | None = None  # None in a run without pixels
+    tracks_uri: str | None = None  # None unless tracks were supplied
     seconds: dict[str, float] = field(default_factory=dict)  # per stage
     parts: dict[str, int] = field(default_factory=dict)  # for each table in which it has rows
 

@@ -71,6 +71,7 @@ def read_manifest(filesystem: fs.FileSystem, root: str, shown: str) -> Manifest 
             )
         run = values["run"]
         return Manifest(
+            format_version=values["format_version"],
             current=_parse_edition(values["current"]),
             update=values["update"] and _parse_edition(values["update"]),
             next_part=values["next_part"],

@@ -72,6 +72,11 @@ class Writer:
         finally:
             self._lock.release()
 
+    def progress_of_update(self, stages: Mapping[str, object]) -> dict[str, Entry]:
+        """What an interrupted update to these settings has committed."""
+        update = self.manifest.update if self.manifest else None
+        return self._read_entries(update) if update and update.stages == stages else {}
+
     def begin(
         self, edition: Edition, checkpoints: Mapping[str, bytes], keep: Collection[str] = ()
     ) -> None:
@@ -86,7 +91,7 @@ class Writer:
         with self._reporting_faults():
             self._updating = bool(self.entries)
             if before and before.update and before.update.stages == edition.stages:
-                self.written = self._read_entries(before.update)
+                self.written = self.progress_of_update(edition.stages)
                 return
             edition = deepcopy(edition)
             manifest = Manifest(current=edition)
@@ -120,6 +125,8 @@ class Writer:
         """Add the videos as one part, in place of any earlier rows of theirs."""
         manifest, edition = self._draft()
         manifest.run = OpenRun(owner=Owner.this_process(), videos_left=videos_left)
+        if not self._updating:
+            manifest.update = None  # it shares tables that are about to change
         part = manifest.next_part
         manifest.next_part += 1
         videos = sorted(videos, key=lambda video: video.entry.video_id)
