@@ -16,6 +16,9 @@ _FRAMES_BEFORE_FORECAST = 512
 _MOST_SHAPES = 6  # torch stops recompiling a function after eight
 
 logger = logging.getLogger(__name__)
+# Compiling is not safe beside another thread's compiled call. On a GPU a call only queues kernels,
+# so little waits for this.
+_compiler_lock = threading.Lock()
 
 
 class CompiledWhenWorthwhile(Generic[ResultT]):
@@ -34,10 +37,9 @@ class CompiledWhenWorthwhile(Generic[ResultT]):
         self._frames_seen: Counter[torch.Size] = Counter()
         self._compiled_shapes: set[torch.Size] = set()
         self._failed = False
-        self._lock = threading.Lock()  # compilation is not safe beside other threads' calls
 
     def __call__(self, batch: torch.Tensor) -> ResultT:
-        with self._lock:
+        with _compiler_lock:
             self._frames_seen[batch.shape] += len(batch)
             if self._failed or not self._is_worthwhile(batch.shape):
                 return self._eager(batch)

@@ -2,25 +2,22 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from vidgraph.models import faster_rcnn_source, i3d_source
 from vidgraph.models.detr import source as detr_source
 from vidgraph.schemas.config import Config
 from vidgraph.schemas.settings.detect import DetectSettings
 
 if TYPE_CHECKING:
-    from vidgraph.models import faster_rcnn_source, i3d_source
     from vidgraph.models.detector import Detector
     from vidgraph.models.i3d import I3d
 
 MAP_FEATURES = frozenset({"visual", "union"})
 CLIP_FEATURES = frozenset({"i3d", "union_i3d"})
-_DETECTORS = {
-    "detr": "vidgraph.models.detr.source",
-    "faster-rcnn": "vidgraph.models.faster_rcnn_source",
-}
-_I3D = "vidgraph.models.i3d_source"
+_DETECTORS = {"detr": detr_source, "faster-rcnn": faster_rcnn_source}
+
+DetectorSource = detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +25,8 @@ class PerceptionSource:
     """All that a worker needs to build the models. A user's weight files travel in it as bytes."""
 
     fingerprint: dict[str, str]
-    detector: "detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource | None"
-    i3d: "i3d_source.I3dSource | None"
+    detector: DetectorSource | None
+    i3d: i3d_source.I3dSource | None
 
 
 def _needs_detector(config: Config, features: Collection[str]) -> bool:
@@ -41,11 +38,11 @@ def describe_perception(config: Config, features: Collection[str]) -> dict[str, 
     fingerprint: dict[str, str] = {}
     if _needs_detector(config, features):
         fingerprint["detector"] = config.detector
-        fingerprint["weights"] = import_module(_DETECTORS[config.detector]).describe(config)
+        fingerprint["weights"] = _DETECTORS[config.detector].describe(config)
     if "union" in features:
         fingerprint["union_grid"] = str(config.detect.union_grid)
     if not CLIP_FEATURES.isdisjoint(features):
-        fingerprint["i3d_weights"] = import_module(_I3D).describe(config.i3d_weights)
+        fingerprint["i3d_weights"] = i3d_source.describe(config.i3d_weights)
     return fingerprint
 
 
@@ -54,15 +51,13 @@ def resolve_perception(config: Config, features: Collection[str]) -> PerceptionS
     fingerprint = describe_perception(config, features)
     return PerceptionSource(
         fingerprint,
-        import_module(_DETECTORS[config.detector]).resolve(config)
-        if "detector" in fingerprint
-        else None,
-        import_module(_I3D).resolve(config.i3d_weights) if "i3d_weights" in fingerprint else None,
+        _DETECTORS[config.detector].resolve(config) if "detector" in fingerprint else None,
+        i3d_source.resolve(config.i3d_weights) if "i3d_weights" in fingerprint else None,
     )
 
 
 def load_detector(
-    source: "detr_source.DetrSource | faster_rcnn_source.FasterRcnnSource",
+    source: DetectorSource,
     settings: DetectSettings,
     device: str,
     expected_frames: int | None = None,
@@ -78,7 +73,7 @@ def load_detector(
     return FasterRcnn(source, device)
 
 
-def load_i3d(source: "i3d_source.I3dSource", device: str) -> "I3d":
+def load_i3d(source: i3d_source.I3dSource, device: str) -> "I3d":
     from vidgraph.models.i3d import I3d
 
     return I3d(source, device)

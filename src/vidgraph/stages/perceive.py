@@ -114,6 +114,7 @@ class Perceiver:
             boxes, class_scores = select_boxes(
                 rows[:, :4],
                 rows[:, 4:],
+                self.class_names,
                 threshold=self._settings.threshold,
                 width=width,
                 height=height,

@@ -38,8 +38,12 @@ class Detr:
             weights = read_weights(source.tensors())
             self._backbone = ResNet(weights, arithmetic, dilated=spec.dilated)
             self._transformer = Transformer(weights, spec, arithmetic)
-        except (SafetensorError, KeyError) as error:
-            raise SetupError(f"Cannot load the weights {source.name}: {error}.") from error
+        except SafetensorError as error:
+            raise SetupError(f"The weights {source.name} are damaged: {error}.") from error
+        except KeyError as error:
+            raise SetupError(
+                f"The weights {source.name} lack {error}. DETR must have a ResNet backbone."
+            ) from error
         self.class_names = tuple(spec.classes.values())
         self.map_channels = self.visual_size = weights["input_projection.weight"].shape[1]
         self._spec, self._dtype = spec, arithmetic.dtype

@@ -4,7 +4,10 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from vidgraph.models.detr.spec import DetrSpec, parse_spec
+from vidgraph.models.files import describe_file, read_file
 from vidgraph.models.hub import fetch_from_hub, is_hub_name
 from vidgraph.schemas.config import Config
 from vidgraph.schemas.errors import UsageError
@@ -32,9 +35,9 @@ def describe(config: Config) -> str:
     name = config.weights or DEFAULT_WEIGHTS
     if (folder := _local_folder(name)) is None:
         return name
-    digest = hashlib.sha256(repr(_local_spec(folder)).encode())
-    digest.update(_read(folder / _TENSORS))
-    return f"sha256:{digest.hexdigest()[:16]}"
+    files = [folder / name for name in (_CONFIG, _PROCESSOR, _TENSORS)]
+    digests = " ".join(describe_file(file) for file in files if file.exists())
+    return f"sha256:{hashlib.sha256(digests.encode()).hexdigest()[:16]}"
 
 
 def resolve(config: Config) -> DetrSource:
@@ -45,7 +48,7 @@ def resolve(config: Config) -> DetrSource:
             "DETR reads both from its weights."
         )
     if (folder := _local_folder(name)) is not None:
-        return DetrSource(name, _local_spec(folder), data=_read(folder / _TENSORS))
+        return _read_folder(folder)
     config_file = fetch_from_hub(name, _CONFIG)
     revision = config_file.parent.name
     processor_file = fetch_from_hub(name, _PROCESSOR, revision)
@@ -55,36 +58,42 @@ def resolve(config: Config) -> DetrSource:
 
 
 def _local_folder(name: str) -> Path | None:
+    """None for a hub name."""
     path = Path(name).expanduser()
-    if path.is_dir():
-        return path
-    if path.is_file():
-        if path.name in (_CONFIG, _TENSORS):
-            return path.parent
+    if not path.exists():
+        if is_hub_name(name):
+            return None
+        raise UsageError(
+            f"--weights {name} is neither a folder nor a hub name such as {DEFAULT_WEIGHTS}."
+        )
+    if path.is_file() and path.name not in (_CONFIG, _TENSORS):
         raise UsageError(
             f"--weights {name} is a file, but DETR takes a folder written by save_pretrained. "
             "For detectron2 weights, add --detector faster-rcnn."
         )
-    if not is_hub_name(name):
-        raise UsageError(
-            f"--weights {name} is neither a folder nor a hub name such as {DEFAULT_WEIGHTS}."
-        )
-    return None
+    folder = path.parent if path.is_file() else path
+    for required in (_CONFIG, _TENSORS):
+        if not (folder / required).exists():
+            raise UsageError(
+                f"--weights {name} has no {required}. Write the folder with transformers' "
+                "save_pretrained."
+            )
+    return folder
 
 
-def _local_spec(folder: Path) -> DetrSpec:
-    processor = _read(folder / _PROCESSOR) if (folder / _PROCESSOR).exists() else None
-    return parse_spec(_read(folder / _CONFIG), processor, str(folder))
-
-
-def _read(path: Path) -> bytes:
+def _read_folder(folder: Path) -> DetrSource:
+    processor = read_file(folder / _PROCESSOR) if (folder / _PROCESSOR).exists() else None
+    spec = parse_spec(read_file(folder / _CONFIG), processor, str(folder))
+    data = read_file(folder / _TENSORS)
     try:
-        if data := path.read_bytes():
-            return data
-        reason = "It is empty"
-    except OSError as error:
-        reason = str(error.strerror)
-    raise UsageError(
-        f"Cannot read {path}: {reason}. DETR needs {_CONFIG} and {_TENSORS}, "
-        "as save_pretrained writes them."
-    )
+        with safe_open(folder / _TENSORS, framework="numpy") as file:
+            (outputs,) = file.get_slice("class_labels_classifier.bias").get_shape()
+    except SafetensorError as error:
+        raise UsageError(
+            f"{folder / _TENSORS} is cut short, or not a DETR detector: {error}."
+        ) from error
+    if not spec.classes or not set(spec.classes) <= set(range(outputs - 1)):
+        raise UsageError(
+            f"The id2label in {folder / _CONFIG} does not fit the weights' {outputs - 1} classes."
+        )
+    return DetrSource(str(folder), spec, data=data)

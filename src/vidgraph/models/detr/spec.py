@@ -9,8 +9,16 @@ from vidgraph.schemas.vocabulary import normalise_name
 
 # COCO numbers 90 categories but labels 80. DETR has outputs for the other ten, never trained.
 _UNLABELLED_IN_COCO = {
-    **{12: "street_sign", 26: "hat", 29: "shoe", 30: "eye_glasses", 45: "plate"},
-    **{66: "mirror", 68: "window", 69: "desk", 71: "door", 83: "blender"},
+    12: "street_sign",
+    26: "hat",
+    29: "shoe",
+    30: "eye_glasses",
+    45: "plate",
+    66: "mirror",
+    68: "window",
+    69: "desk",
+    71: "door",
+    83: "blender",
 }
 _SUPPORTED = {
     "model_type": "detr",

@@ -75,6 +75,8 @@ def _sine_positions(height: int, width: int, size: int, device: torch.device) ->
 class Transformer:
     def __init__(self, weights: Weights, spec: DetrSpec, arithmetic: Arithmetic) -> None:
         exact = replace(arithmetic, dtype=torch.float32)
+        # Half of bf16's error in the boxes arises in the decoder, which is a fiftieth of the work.
+        decoding = exact if arithmetic.dtype == torch.bfloat16 else arithmetic
         self._projection = _linear(weights, "input_projection", arithmetic)
         self._encoder = [
             (
@@ -85,9 +87,9 @@ class Transformer:
         ]
         self._decoder = [
             (
-                _Attention(weights, f"{layer}.self_attn", arithmetic, spec.decoder_heads),
-                _Attention(weights, f"{layer}.encoder_attn", arithmetic, spec.decoder_heads),
-                _FeedForward(weights, layer, arithmetic),
+                _Attention(weights, f"{layer}.self_attn", decoding, spec.decoder_heads),
+                _Attention(weights, f"{layer}.encoder_attn", decoding, spec.decoder_heads),
+                _FeedForward(weights, layer, decoding),
             )
             for layer in numbered(weights, "decoder.layers")
         ]
@@ -100,7 +102,7 @@ class Transformer:
         ]
 
     def __call__(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Logits (B, Q, classes + 1), and boxes (B, Q, 4): centre and size as shares of the picture."""
+        """Logits (B, Q, classes + 1), and boxes (B, Q, 4): centre and size, from 0 to 1."""
         count, _, height, width = feature_map.shape
         memory = self._projection(feature_map.permute(0, 2, 3, 1).flatten(1, 2)).float()
         positions = _sine_positions(height, width, memory.shape[-1], memory.device)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.torch
 import torch
+from safetensors.torch import load, load_file
 
 Weights = Mapping[str, torch.Tensor]
 
@@ -26,8 +26,8 @@ _RENAMES = (
 
 
 def read_weights(file: bytes | Path) -> Weights:
-    read = safetensors.torch.load if isinstance(file, bytes) else safetensors.torch.load_file
-    return {_rename(key): tensor.float() for key, tensor in read(file).items()}  # type: ignore[operator]
+    tensors = load(file) if isinstance(file, bytes) else load_file(file)
+    return {_rename(key): tensor.float() for key, tensor in tensors.items()}
 
 
 def _rename(key: str) -> str:
