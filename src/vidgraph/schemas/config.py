@@ -13,7 +13,7 @@ from vidgraph.schemas.settings.base import Settings
 from vidgraph.schemas.settings.detect import DetectSettings
 from vidgraph.schemas.settings.job import JobSettings
 from vidgraph.schemas.settings.link import LinkSettings
-from vidgraph.schemas.settings.relate import RelateSettings
+from vidgraph.schemas.settings.relate import DEFAULT_MIN_SCORE, RelateSettings
 
 FeatureName = Literal["visual", "motion", "i3d", "language", "union", "union_i3d"]
 FEATURES: tuple[FeatureName, ...] = get_args(FeatureName)
@@ -50,7 +50,9 @@ class Config(Settings):
     i3d_weights: str | None = Field(
         None, description="For `i3d` and `union_i3d`: `kinetics`, `inflated` or a file."
     )
-    min_score: float = Field(0.3, ge=0, le=1, description="Lowest score of a relation written.")
+    min_score: float = Field(
+        DEFAULT_MIN_SCORE, ge=0, le=1, description="Lowest score of a relation written."
+    )
     device: str = Field("auto", description="`auto`, `cpu` or `cuda`.")
     address: str | None = Field(None, description="A Ray cluster to join, such as `auto`.")
     tracks: str | None = Field(None, description="A folder of your own tracks, a file per video.")

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 KINDS = ("action", "spatial", "comparative")
 """In the order that one list shows them."""
@@ -34,6 +35,7 @@ def normalise_name(name: str) -> str:
     return re.sub(r"[\s\-_]+", "_", unicodedata.normalize("NFC", name).strip().lower())
 
 
+@cache
 def split_predicate(predicate: str) -> tuple[str, str]:
     """The verb and the position of a predicate such as `walk_left`; either may be empty."""
     if predicate in _POSITIONS:
@@ -51,7 +53,10 @@ def predicate_kind(predicate: str) -> str:
     return "spatial" if predicate in _POSITIONS else "action"
 
 
-def are_opposites(first: str, second: str) -> bool:
-    """Whether one pair cannot hold both at once, as with `left` and `walk_right`."""
-    sides = (split_predicate(first)[1] or first, split_predicate(second)[1] or second)
-    return sides in _OPPOSITES or sides[::-1] in _OPPOSITES
+def side_of(predicate: str) -> str:
+    """What a predicate can be the opposite of another by: `left` for `walk_left`."""
+    return split_predicate(predicate)[1] or predicate
+
+
+def opposite_sides(side: str) -> tuple[str, ...]:
+    return tuple(pair[pair[0] == side] for pair in _OPPOSITES if side in pair)

@@ -4,6 +4,8 @@ from pydantic import Field
 
 from vidgraph.schemas.settings.base import Settings
 
+DEFAULT_MIN_SCORE = 0.3
+
 
 class RelateSettings(Settings):
     neighbours: int = Field(

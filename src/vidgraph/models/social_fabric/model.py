@@ -1,0 +1,107 @@
+"""The two stages: each embeds a pair's frames and pools them with its own primitives."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vidgraph.models.layers import (
+    ClassTable,
+    SpanCalibrator,
+    feed_forward,
+    pixel_vectors,
+    tensor_like,
+)
+from vidgraph.models.social_fabric.encodings import Encoding
+from vidgraph.schemas.architecture import SocialFabricShape
+from vidgraph.schemas.checkpoint import CheckpointInfo
+from vidgraph.schemas.runs import time_windows
+from vidgraph.schemas.scene import LAYOUT_SIZE, SHAPE_SIZE, PairFrames
+from vidgraph.schemas.tracks import BOX_FEATURES
+
+WINDOW_REACH_S = 0.5
+SAMPLED_FRAMES = 25
+_MASK_SIDE = 32
+_LOCATION_SIZE = 42
+_ROWS_PER_STEP = 4096  # with the paper's features a row has over 8,000 numbers
+
+
+def location_masks(unit_xyxy: Tensor) -> Tensor:
+    """(N, 32 * 32): the cells of a grid over the picture that each box touches."""
+    cells = torch.arange(_MASK_SIDE, device=unit_xyxy.device)
+    scaled = unit_xyxy[..., None] * _MASK_SIDE
+    inside = (cells >= scaled[:, :2].floor()) & (cells < scaled[:, 2:].ceil())  # (N, xy, side)
+    return (inside[:, 1, :, None] & inside[:, 0, None, :]).flatten(1).to(unit_xyxy.dtype)
+
+
+class Stage(nn.Module):
+    def __init__(self, info: CheckpointInfo, shape: SocialFabricShape, outputs: Sequence[str]):
+        super().__init__()
+        self.shape = shape
+        self.pixel_features = sorted(info.features)
+        self.classes = ClassTable(info.words, shape.class_size)
+        size = 2 * SHAPE_SIZE + LAYOUT_SIZE if shape.geometry == "layout" else _LOCATION_SIZE
+        size += 2 * (shape.class_size + shape.masks * _MASK_SIDE**2)
+        size += sum(n * (2 if name in BOX_FEATURES else 1) for name, n in info.features.items())
+        self.norm = nn.Identity() if shape.hidden else nn.LayerNorm(size)
+        self.layers = feed_forward((size, *shape.hidden, shape.width), shape.dropout)
+        # Without it, a deep embedding drifts away from most primitives, which then stop learning.
+        self.centre = nn.BatchNorm1d(shape.width, affine=False) if shape.hidden else nn.Identity()
+        self.encoding = Encoding(shape, outputs)
+
+    def embed(self, pairs: PairFrames) -> Tensor:
+        """R, (P, width)."""
+        classes = self.classes(pairs)
+        box_parts, union_parts = [classes], []
+        if self.shape.geometry == "layout":
+            box_parts.append(tensor_like(pairs.box_features["shape"], classes))
+        if self.shape.masks:
+            box_parts.append(location_masks(tensor_like(pairs.boxes.unit_xyxy, classes)))
+        for name in self.pixel_features:
+            if name in BOX_FEATURES:
+                box_parts.append(pixel_vectors(pairs.box_features[name], classes))
+            else:
+                union_parts.append(pixel_vectors(pairs.union_features[name], classes))
+        per_box = torch.cat(box_parts, dim=1)
+        columns = (
+            pairs.subjects,
+            pairs.objects,
+            pairs.unions,
+            pairs.pair_features[self.shape.geometry],
+        )
+        steps = zip(*(tensor_like(c, classes).split(_ROWS_PER_STEP) for c in columns), strict=True)
+        embedded = []
+        for subjects, objects, unions, geometry in steps:
+            parts = [per_box.index_select(0, subjects), per_box.index_select(0, objects), geometry]
+            parts += [vectors[unions] for vectors in union_parts]
+            embedded.append(self.layers(self.norm(torch.cat(parts, dim=1))))
+        return self.centre(torch.cat(embedded))
+
+    def primitive_weights(self, embedded: Tensor) -> Tensor:
+        """(P, groups * K), each row summing to 1."""
+        return self.encoding.assign(embedded).flatten(1) / self.shape.groups
+
+    def frame_logits(self, pairs: PairFrames, embedded: Tensor) -> Tensor:
+        """(P, outputs), each from the second of its run around that frame."""
+        starts, ends = time_windows(pairs.runs, pairs.times_s, WINDOW_REACH_S)
+        return self.encoding.over_windows(
+            embedded, tensor_like(starts, embedded), tensor_like(ends, embedded)
+        )
+
+    def span_logits(self, embedded: Tensor, starts: np.ndarray, ends: np.ndarray) -> Tensor:
+        """(spans, outputs), each from frames sampled evenly from a half-open span of rows."""
+        sampled = np.linspace(starts, ends - 1, SAMPLED_FRAMES, axis=1).round().astype(np.int64)
+        rows = tensor_like(sampled, embedded)
+        return self.encoding.over_sets(embedded, rows, torch.ones_like(rows, dtype=torch.bool))
+
+
+class SocialFabric(nn.Module):
+    def __init__(self, info: CheckpointInfo) -> None:
+        super().__init__()
+        self.info = info
+        self.shape = SocialFabricShape.model_validate(info.architecture)
+        self.features = (self.shape.geometry, *info.features)
+        self.proposer = Stage(info, self.shape, ["interacts"])
+        self.namer = Stage(info, self.shape, info.predicates)
+        self.calibrator = SpanCalibrator()

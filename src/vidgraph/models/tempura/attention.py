@@ -1,0 +1,59 @@
+"""Transformer layers over many short sequences that lie end to end in one tensor."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vidgraph.models.layers import feed_forward, tensor_like
+
+
+class Sequences:
+    """Says which tokens attend to each other. Only attention itself sees any padding."""
+
+    def __init__(self, sequence_of_token: np.ndarray, reference: Tensor) -> None:
+        _, sequence, lengths = np.unique(sequence_of_token, return_inverse=True, return_counts=True)
+        order = np.argsort(sequence, kind="stable")
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        self.count, self.longest = len(lengths), int(lengths.max())
+        self.slots = tensor_like(sequence * self.longest + place, reference)
+        present = np.arange(self.longest) < lengths[:, None]
+        self.mask = tensor_like(present, reference)[:, None, None, :]
+
+    def attend(self, projected: Tensor, heads: int, dropout: float) -> Tensor:
+        """`projected` is (tokens, 3 * width): queries, keys and values."""
+        padded = projected.new_zeros(self.count * self.longest, projected.shape[1])
+        padded.index_copy_(0, self.slots, projected)
+        query, key, value = padded.view(self.count, self.longest, 3, heads, -1).permute(
+            2, 0, 3, 1, 4
+        )
+        mixed = functional.scaled_dot_product_attention(query, key, value, self.mask, dropout)
+        return mixed.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.slots)
+
+
+class AttentionLayer(nn.Module):
+    """Post-norm. The temporal decoder's form has no second norm, and positions in Q and K only."""
+
+    def __init__(
+        self, width: int, heads: int, inner: int, dropout: float, *, decoder: bool = False
+    ):
+        super().__init__()
+        self.heads = heads
+        attention_width = -(-width // heads) * heads  # pixel features come in any size
+        self.query_key = nn.Linear(width, 2 * attention_width)
+        self.value = nn.Linear(width, attention_width)
+        self.output = nn.Linear(attention_width, width)
+        self.feed_forward = feed_forward((width, inner, width), dropout)
+        self.first_norm = nn.LayerNorm(width)
+        self.second_norm = nn.Identity() if decoder else nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(
+        self, tokens: Tensor, sequences: Sequences, positions: Tensor | None = None
+    ) -> Tensor:
+        located = tokens if positions is None else tokens + positions
+        projected = torch.cat([self.query_key(located), self.value(tokens)], dim=1)
+        mixed = sequences.attend(projected, self.heads, self.dropout.p * self.training)
+        tokens = self.first_norm(tokens + self.dropout(self.output(mixed)))
+        return self.second_norm(tokens + self.dropout(self.feed_forward(tokens)))

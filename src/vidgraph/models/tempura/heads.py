@@ -1,0 +1,115 @@
+"""What follows a pair's embedding: the memory diffusion unit and the GMM head."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vidgraph.models.layers import PredicateWeights
+from vidgraph.schemas.architecture import TempuraShape
+
+
+class MemoryDiffusion(nn.Module):
+    """Mixes an embedding with the centroids of all predicates, rare ones too. Training only."""
+
+    bank: Tensor
+    sums: Tensor
+    counts: Tensor
+
+    def __init__(self, width: int, predicate_count: int, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
+        self.query, self.key, self.value, self.output = (
+            nn.Linear(width, width, bias=False) for _ in range(4)
+        )
+        self.register_buffer("bank", torch.zeros(predicate_count, width))
+        self.register_buffer("sums", torch.zeros(predicate_count, width), persistent=False)
+        self.register_buffer("counts", torch.zeros(predicate_count, 1), persistent=False)
+
+    def forward(self, embedded: Tensor) -> Tensor:
+        if not self.bank.any():
+            return embedded
+        affinity = self.query(embedded) @ self.key(self.bank).T / math.sqrt(embedded.shape[1])
+        memory = affinity.softmax(-1) @ self.output(self.value(self.bank))
+        return torch.lerp(embedded, memory, self.weight)
+
+    def remember(self, embedded: Tensor, targets: Tensor) -> None:
+        self.sums += targets.T @ embedded
+        self.counts += targets.sum(0)[:, None]
+
+    def end_epoch(self) -> None:
+        self.bank.copy_(self.sums / self.counts.clamp(min=1))
+        self.sums.zero_()
+        self.counts.zero_()
+
+
+class Prediction(NamedTuple):
+    """Each is (P, predicates)."""
+
+    probability: Tensor
+    aleatoric: Tensor
+    epistemic: Tensor
+
+
+class MixtureHead(nn.Module):
+    """A Gaussian mixture per group of predicates: each exclusive group, and all the others."""
+
+    group_of: Tensor
+
+    def __init__(self, width: int, predicates: Sequence[str], shape: TempuraShape) -> None:
+        super().__init__()
+        self.plain = shape.components == 0
+        count = max(shape.components, 1)
+        self.exclusive = [[predicates.index(name) for name in group] for group in shape.exclusive]
+        group_of = torch.zeros(len(predicates), dtype=torch.int64)
+        for group, members in enumerate(self.exclusive, start=1):
+            group_of[members] = group
+        self.register_buffer("group_of", group_of, persistent=False)
+        std = 0.3 / math.sqrt(width)
+        self.mean, self.variance = (
+            PredicateWeights(predicates, (count, width), std=std, share_parts=shape.share_parts)
+            for _ in range(2)
+        )
+        self.bias, self.variance_bias = (
+            PredicateWeights(predicates, (count,), std=0, share_parts=False) for _ in range(2)
+        )
+        self.mixing = nn.Linear(width, count * (len(self.exclusive) + 1))
+
+    @staticmethod
+    def _linear(embedded: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """(P, K, predicates)."""
+        logits = functional.linear(embedded, weight.transpose(0, 1).flatten(0, 1), bias.T.flatten())
+        return logits.unflatten(1, (weight.shape[1], -1))
+
+    def _activate(self, logits: Tensor) -> Tensor:
+        activated = logits.sigmoid()
+        for members in self.exclusive:
+            columns = torch.tensor(members, device=logits.device)
+            activated = activated.index_copy(-1, columns, logits[..., members].softmax(-1))
+        return activated
+
+    def _components(self, embedded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """mu, the variance and pi."""
+        mean = self._linear(embedded, self.mean(), self.bias())
+        if self.plain:
+            return mean, torch.zeros_like(mean), torch.ones_like(mean)
+        variance = self._linear(embedded, self.variance(), self.variance_bias()).sigmoid()
+        mixing = self.mixing(embedded).unflatten(1, (mean.shape[1], -1)).softmax(1)
+        return mean, variance, mixing[..., self.group_of] if self.exclusive else mixing
+
+    def sample(self, embedded: Tensor) -> Tensor:
+        """The probabilities that training sees, with noise drawn from each component."""
+        mean, variance, mixing = self._components(embedded)
+        if not self.plain:
+            mean = mean + torch.randn_like(mean) * (variance + 1e-12).sqrt()
+        return (mixing * self._activate(mean)).sum(1)
+
+    def forward(self, embedded: Tensor) -> Prediction:
+        mean, variance, mixing = self._components(embedded)
+        activated = self._activate(mean)
+        probability = (mixing * activated).sum(1)
+        spread = (activated - probability[:, None]).square()
+        return Prediction(probability, (mixing * variance).sum(1), (mixing * spread).sum(1))

@@ -1,0 +1,58 @@
+"""The shapes of the two predicate models. A checkpoint stores its own."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from vidgraph.schemas.settings.base import Settings
+
+Encoding = Literal["social-fabric", "average", "transformer", "netvlad", "netrvlad"]
+
+
+class SocialFabricShape(Settings):
+    geometry: Literal["layout", "location"] = Field(
+        "layout", description="Fitted shape and layout features, or the paper's motion feature."
+    )
+    masks: bool = Field(False, description="Read the paper's two 32 x 32 location masks.")
+    class_size: int = Field(32, ge=1, description="Width of the class table.")
+    hidden: tuple[int, ...] = Field((384, 384), description="Layers before R; the paper has none.")
+    width: int = Field(256, ge=2, description="D, the size of a frame's embedding R.")
+    groups: int = Field(32, ge=1, description="Slices of R, each with its own primitives.")
+    primitives: int = Field(4, ge=2, description="K, the primitives of each group.")
+    encoding: Encoding = Field("social-fabric", description="How frames are pooled.")
+    mass: float = Field(1.0, gt=0, description="Frames that a window's mass is scaled to.")
+    dropout: float = Field(0.2, ge=0, lt=1, description="On the hidden layers.")
+    share_parts: bool = Field(True, description="Share weights by verb and by position.")
+    spans: Literal["per-predicate", "proposal"] = Field(
+        "per-predicate", description="Cut each predicate's own span, or name whole proposals."
+    )
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        if self.width % self.groups or (self.encoding == "transformer" and self.width % 8):
+            raise ValueError("width must be a multiple of groups, and of 8 for `transformer`.")
+        return self
+
+
+class TempuraShape(Settings):
+    layout: bool = Field(True, description="Read shape and layout features, which the paper lacks.")
+    class_size: int = Field(48, ge=1, description="Width of the class tables.")
+    part_size: int = Field(64, ge=1, description="Width that each pixel feature is projected to.")
+    union_channels: int = Field(32, ge=2, description="Channels of the reduced union map.")
+    masks: bool = Field(False, description="Add the paper's 27 x 27 box masks to the union map.")
+    hidden: int = Field(384, ge=0, description="A layer that mixes the parts; the paper has none.")
+    width: int = Field(160, ge=1, description="Size of a pair's embedding, if `hidden` is set.")
+    heads: int = Field(4, ge=1, description="Attention heads.")
+    feed_forward: int = Field(256, ge=1, description="Inner width of the pair transformers.")
+    spatial_layers: int = Field(1, ge=0, description="Layers of the spatial encoder.")
+    temporal_layers: int = Field(1, ge=0, description="Layers of the temporal decoder.")
+    ospu_layers: int = Field(1, ge=0, description="Layers of the OSPU; 0 turns it off.")
+    ospu_position_size: int = Field(32, ge=1, description="Width of the OSPU's box embedding.")
+    ospu_feed_forward: int = Field(96, ge=1, description="Inner width of the OSPU.")
+    memory_weight: float = Field(0.1, ge=0, lt=1, description="1 - lambda; 0 turns the MDU off.")
+    components: int = Field(3, ge=0, description="K of the GMM head; 0 is a plain linear head.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Throughout.")
+    share_parts: bool = Field(True, description="Share weights by verb and by position.")
+    exclusive: tuple[tuple[str, ...], ...] = Field(
+        (), description="Groups of predicates under a softmax; by default the data set's."
+    )

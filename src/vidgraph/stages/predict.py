@@ -1,0 +1,177 @@
+"""Runs the predicate models on a scene: proposals, relations, and per-frame graphs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from vidgraph.models.catalog import Checkpoint
+from vidgraph.models.checkpoints import PredicateModel, load_model
+from vidgraph.models.layers import tensor_like
+from vidgraph.models.social_fabric import SocialFabric
+from vidgraph.models.tempura import Tempura
+from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.runs import ranges, span_means
+from vidgraph.schemas.scene import (
+    Columns,
+    FrameGraph,
+    PairFrames,
+    Scene,
+    SceneRelations,
+    join_rows,
+    take_rows,
+)
+from vidgraph.schemas.settings.relate import DEFAULT_MIN_SCORE, RelateSettings
+from vidgraph.schemas.tracks import TrackedVideo
+from vidgraph.schemas.vocabulary import predicate_kind
+from vidgraph.stages.conflicts import cap_opposites, consistent_rows
+from vidgraph.stages.pairs import describe_pairs
+from vidgraph.stages.propose import watershed
+from vidgraph.stages.spans import Candidates, cut_spans, whole_proposals
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What one model makes of some pair rows, before its spans are scored."""
+
+    rows: Columns  # its own table's: proposals, or frame relations
+    # Takes the pair rows again, so that validation can lay them on another timeline.
+    candidates: Callable[[PairFrames], Candidates]
+
+
+def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:
+    proposer, namer = model.proposer, model.namer
+    interactivity = proposer.frame_logits(pairs, proposer.embed(pairs)).sigmoid()[:, 0]
+    inside = pairs.take(core)
+    starts, ends, scores = watershed(interactivity.cpu().numpy()[core], inside.runs)
+    embedded = namer.embed(pairs)
+    in_core = tensor_like(core, embedded)
+    weights = namer.primitive_weights(embedded[in_core])
+    proposals = inside.span_columns(starts, ends) | {
+        "score": scores,
+        "primitives": span_means(weights.cpu().numpy(), starts, ends).astype(np.float32),
+    }
+    if model.shape.spans == "proposal":
+        named = namer.span_logits(embedded[in_core], starts, ends).sigmoid().cpu().numpy()
+        return Reading(
+            proposals, partial(whole_proposals, starts=starts, ends=ends, probabilities=named)
+        )
+    probabilities = namer.frame_logits(pairs, embedded)[in_core].sigmoid().cpu().numpy()
+    proposed = np.zeros((len(core), 1), dtype=bool)
+    proposed[ranges(starts, ends)] = True
+    return Reading(proposals, partial(cut_spans, probabilities=probabilities * proposed))
+
+
+def _read_tempura(model: Tempura, pairs: PairFrames, core: np.ndarray, min_score: float) -> Reading:
+    probabilities, aleatoric, epistemic = (values.cpu().numpy()[core] for values in model(pairs))
+    names = model.info.predicates
+    cap_opposites(probabilities, names, DEFAULT_MIN_SCORE)
+    rows, predicates = cells = np.nonzero(probabilities >= min_score)
+    boxes, subjects, objects = pairs.boxes, pairs.subjects[core[rows]], pairs.objects[core[rows]]
+    frame_relations = {
+        "frame": boxes.frames[subjects],
+        "time_s": boxes.times_s[subjects],
+        "subject_id": boxes.track_ids[subjects],
+        "object_id": boxes.track_ids[objects],
+        "predicate": np.array(names, dtype=object)[predicates],
+        "score": probabilities[cells],
+        "aleatoric": aleatoric[cells],
+        "epistemic": epistemic[cells],
+    }
+    is_action = np.array([predicate_kind(name) == "action" for name in names])
+    return Reading(frame_relations, partial(cut_spans, probabilities=probabilities * is_action))
+
+
+@torch.inference_mode()
+def read_pairs(
+    model: PredicateModel, pairs: PairFrames, core: np.ndarray, min_score: float
+) -> Reading:
+    """Read the rows `core` of `pairs`; the others are context."""
+    if isinstance(model, SocialFabric):
+        return _read_social_fabric(model, pairs, core)
+    return _read_tempura(model, pairs, core, min_score)
+
+
+@torch.inference_mode()
+def score_candidates(model: PredicateModel, pairs: PairFrames, candidates: Candidates) -> Columns:
+    """Rows of `relations`, which may still overlap or contradict each other."""
+    evidence = tensor_like(candidates.evidence, model.calibrator.output.weight)
+    return pairs.span_columns(candidates.starts, candidates.ends) | {
+        "predicate": np.array(model.info.predicates, dtype=object)[candidates.predicates],
+        "score": model.calibrator(evidence).sigmoid().cpu().numpy(),
+        "model": np.full(len(evidence), model.info.model, dtype=object),
+    }
+
+
+def best_relations(relations: Columns, min_score: float) -> Columns:
+    order = np.argsort(-relations["score"], kind="stable")
+    order = order[relations["score"][order] >= min_score]
+    return take_rows(relations, consistent_rows(relations, order))
+
+
+class Predictor:
+    """Holds the predicate models. It keeps nothing from one scene to the next."""
+
+    def __init__(
+        self,
+        checkpoints: Sequence[Checkpoint],
+        *,
+        min_score: float,
+        settings: RelateSettings,
+        device: str,
+    ) -> None:
+        self._models = [load_model(checkpoint, device) for checkpoint in checkpoints]
+        self._features = {name for model in self._models for name in model.features}
+        self._min_score, self._neighbours = min_score, settings.neighbours
+
+    def __call__(self, scene: Scene) -> SceneRelations:
+        pairs = describe_pairs(scene, self._neighbours, self._features)
+        core = np.flatnonzero((pairs.times_s >= scene.start_s) & (pairs.times_s < scene.end_s))
+        if not len(core):
+            return SceneRelations()
+        inside = pairs.take(core)
+        own_rows, relations = {}, []
+        for model in self._models:
+            reading = read_pairs(model, pairs, core, self._min_score)
+            own_rows[model.info.model] = reading.rows
+            relations.append(score_candidates(model, inside, reading.candidates(inside)))
+        return SceneRelations(
+            proposals=own_rows.get("social-fabric"),
+            relations=best_relations(join_rows(relations), self._min_score),
+            frame_relations=own_rows.get("tempura"),
+        )
+
+    @torch.inference_mode()
+    def frame_graph(
+        self, video: TrackedVideo, *, class_scores: np.ndarray | None = None
+    ) -> FrameGraph:
+        """TEMPURA as the paper tests it: on frames without tracks, with every pair.
+
+        With a detector's `class_scores`, (boxes, classes), the OSPU names each box. Without them
+        the tracks' labels are taken as true.
+        """
+        model = next((model for model in self._models if isinstance(model, Tempura)), None)
+        if model is None or (class_scores is not None and model.ospu is None):
+            raise UsageError("Frames without tracks need a TEMPURA checkpoint with an OSPU.")
+        scene = Scene(video.info, video.info.fps, video.tracks, video.tubelets)
+        pairs = describe_pairs(scene, len(video.tubelets), self._features)
+        source_rows = pairs.boxes.source_rows
+        labels, label_scores = model.subject_classes.box_rows(pairs), np.ones(len(source_rows))
+        if class_scores is not None:
+            posterior = model.classify(pairs, class_scores[source_rows])[1].softmax(1).cpu().numpy()
+            labels, label_scores = posterior.argmax(1), posterior.max(1)
+        probabilities = np.zeros((0, len(model.info.predicates)), np.float32)
+        if len(pairs):
+            probabilities = (
+                model.head(model.embed(pairs, box_classes=labels)).probability.cpu().numpy()
+            )
+        original = np.argsort(source_rows)
+        return FrameGraph(
+            labels[original],
+            label_scores[original],
+            source_rows[pairs.subjects],
+            source_rows[pairs.objects],
+            probabilities,
+        )

@@ -1,0 +1,109 @@
+"""From per-frame probabilities to candidate spans, each with the evidence that scores it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vidgraph.schemas.runs import (
+    active_spans,
+    prefix_sums,
+    ranges,
+    run_bounds,
+    span_means,
+    time_windows,
+)
+from vidgraph.schemas.scene import PairFrames
+
+_LEVELS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4, 0.55, 0.7)
+_SMOOTHING_REACH_S = 0.4
+_PREDICATES_PER_PROPOSAL = 20
+# Validation videos are short, so nothing is known about longer spans than these.
+_SHORTEST_S, _LONGEST_S = 0.1, 8.0
+
+
+@dataclass(frozen=True, slots=True)
+class Candidates:
+    """Half-open spans of pair rows. Those of one predicate may overlap."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    predicates: np.ndarray  # into the model's
+    evidence: np.ndarray  # (N, SPAN_EVIDENCE_SIZE) float32
+
+
+def _logit(probabilities: np.ndarray) -> np.ndarray:
+    clipped = np.clip(probabilities, 1e-3, 1 - 1e-3)
+    return np.log(clipped / (1 - clipped))
+
+
+def _candidates(
+    pairs: PairFrames,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    predicates: np.ndarray,
+    probabilities: list[np.ndarray],
+) -> Candidates:
+    """`probabilities` are five summaries of each span, its mean first."""
+    boxes = pairs.boxes
+    run_starts, run_ends = (bounds[pairs.runs[starts]] for bounds in run_bounds(pairs.runs))
+
+    def log_seconds(first: np.ndarray, after: np.ndarray) -> np.ndarray:
+        seconds = boxes.ends_s[pairs.subjects[after - 1]] - boxes.starts_s[pairs.subjects[first]]
+        return np.log(np.clip(seconds, _SHORTEST_S, _LONGEST_S))
+
+    scores = np.clip(
+        [boxes.track_scores[rows[starts]] for rows in (pairs.subjects, pairs.objects)], 0.05, 1
+    )
+    evidence = [
+        *map(_logit, probabilities),
+        log_seconds(starts, ends),
+        np.maximum(-log_seconds(starts, ends), 0),
+        log_seconds(run_starts, run_ends),
+        np.log((ends - starts) / (run_ends - run_starts)).clip(-3),
+        (starts == run_starts) * 0.5 + (ends == run_ends) * 0.5,
+        np.log(scores).sum(axis=0) * 3,
+        scores.min(axis=0) == 1,  # tracks that are given as true
+    ]
+    return Candidates(starts, ends, predicates, np.stack(evidence, axis=1, dtype=np.float32))
+
+
+def cut_spans(pairs: PairFrames, probabilities: np.ndarray) -> Candidates:
+    """A watershed for each predicate on each run: its spans above each of several levels."""
+    run_starts, run_ends = run_bounds(pairs.runs)
+    peaks = np.maximum.reduceat(probabilities, run_starts, axis=0)
+    runs, predicates = np.nonzero(peaks >= _LEVELS[0])
+    # The few series that can matter are laid end to end, and all cut at once.
+    rows = ranges(run_starts[runs], run_ends[runs])
+    series = np.repeat(np.arange(len(runs)), (run_ends - run_starts)[runs])
+    values = probabilities[rows, predicates[series]]
+    smooth = span_means(values, *time_windows(series, pairs.times_s[rows], _SMOOTHING_REACH_S))
+    found = [active_spans(smooth >= level, series) for level in _LEVELS]
+    stride = len(rows) + 1
+    starts, ends = np.divmod(np.unique(np.concatenate([s * stride + e for s, e in found])), stride)
+
+    first, after = (bounds[series[starts]] for bounds in run_bounds(series))
+    lengths = ends - starts
+    sums, squares = prefix_sums(values), prefix_sums(values**2)
+    inside = sums[ends] - sums[starts]
+    # A span is wrong if the relation goes on for as long again on either side.
+    flanks = sums[np.minimum(ends + lengths, after)] - sums[np.maximum(starts - lengths, first)]
+    summaries = [
+        inside / lengths,
+        (squares[ends] - squares[starts]) / np.maximum(inside, 1e-9),
+        np.minimum(smooth[starts], smooth[ends - 1]),
+        (flanks - inside) / (2 * lengths),
+        (sums[after] - sums[first]) / (after - first),
+    ]
+    return _candidates(
+        pairs, rows[starts], rows[ends - 1] + 1, predicates[series[starts]], summaries
+    )
+
+
+def whole_proposals(
+    pairs: PairFrames, starts: np.ndarray, ends: np.ndarray, probabilities: np.ndarray
+) -> Candidates:
+    """The paper's way: each proposal with its likeliest predicates, from (proposals, predicates)."""
+    best = np.argsort(-probabilities, axis=1, kind="stable")[:, :_PREDICATES_PER_PROPOSAL]
+    proposals, predicates = np.repeat(np.arange(len(starts)), best.shape[1]), best.reshape(-1)
+    summaries = [probabilities[proposals, predicates]] * 5
+    return _candidates(pairs, starts[proposals], ends[proposals], predicates, summaries)

@@ -1,0 +1,65 @@
+"""Changes to a training scene that leave its labels true, or change them in a known way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vidgraph.schemas.scene import Scene
+
+_SIDES = {"left": "right", "right": "left"}
+
+
+def _with_boxes(scene: Scene, boxes_xyxy: np.ndarray) -> Scene:
+    tubelets = replace(scene.tubelets, boxes_xyxy=boxes_xyxy.astype(np.float32))
+    return replace(scene, tubelets=tubelets)
+
+
+def mirror(scene: Scene) -> Scene:
+    boxes = scene.tubelets.boxes_xyxy[:, [2, 1, 0, 3]]
+    return _with_boxes(scene, boxes * [-1, 1, -1, 1] + [scene.info.width, 0] * 2)
+
+
+def mirror_predicate(predicate: str) -> str:
+    return "_".join(_SIDES.get(word, word) for word in predicate.split("_"))
+
+
+def reframe(scene: Scene, rng: np.random.Generator) -> Scene:
+    """The same action from a camera with another zoom, aim and picture shape."""
+    info = scene.info
+    size = np.array([info.width, info.height])
+    zoom = np.exp(rng.normal(-0.05, 0.15) + rng.normal(0, 0.04, 2))
+    shift = (1 - zoom) * size / 2 + rng.normal(0, 0.04, 2) * size
+    boxes = scene.tubelets.boxes_xyxy * np.tile(zoom, 2) + np.tile(shift, 2)
+    cropped = boxes.clip(0, np.tile(size, 2))
+    stays_visible = (cropped[:, 2:] - cropped[:, :2] >= 0.6 * (boxes[:, 2:] - boxes[:, :2])).all()
+    return _with_boxes(scene, cropped) if stays_visible else scene
+
+
+def tear_apart(scene: Scene, rng: np.random.Generator) -> Scene:
+    """Each track shrunk and moved to a place of its own, so that pairs are far and unrelated."""
+    size = np.tile([scene.info.width, scene.info.height], 2)
+    _, track = np.unique(scene.tubelets.track_ids, return_inverse=True)
+    zoom = rng.uniform(0.04, 0.3)
+    places = np.tile(rng.uniform(0, 1 - zoom, (track.max() + 1, 2)), 2) * size
+    return _with_boxes(scene, scene.tubelets.boxes_xyxy * zoom + places[track])
+
+
+def animate(scene: Scene, rng: np.random.Generator) -> Scene:
+    """A still picture as two frames with some movement, so that what it teaches holds in videos."""
+    still, step_s = scene.tubelets, 1 / scene.fps
+    size = np.tile(still.boxes_xyxy[:, 2:] - still.boxes_xyxy[:, :2], 2)
+    pan = np.tile(rng.normal(0, 0.03 * rng.random() ** 2, 2), 2) * scene.info.width
+    own = rng.normal(0, 0.05 * rng.random() ** 2, size.shape) * size
+    later = replace(
+        still,
+        frames=still.frames + 1,
+        times_s=still.times_s + step_s,
+        boxes_xyxy=(still.boxes_xyxy + pan + own).astype(np.float32),
+        pairs=still.pairs + np.array([1, 0, 0]),
+    )
+    return replace(
+        scene,
+        info=replace(scene.info, fps=scene.fps, frame_count=2, duration_s=2 * step_s),
+        tracks=tuple(replace(track, end_s=2 * step_s, end_frame=2) for track in scene.tracks),
+        tubelets=still.concatenate([still, later]),
+    )

@@ -1,0 +1,202 @@
+"""Labelled videos as batches of pair rows with targets, freshly augmented in every epoch."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from vidgraph.models.classes import ClassIndex
+from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.boxes import relative_distance
+from vidgraph.schemas.checkpoint import CheckpointInfo
+from vidgraph.schemas.runs import ranges
+from vidgraph.schemas.scene import PairFrames, Scene
+from vidgraph.schemas.settings.relate import RelateSettings
+from vidgraph.schemas.tracks import Tubelets
+from vidgraph.schemas.vocabulary import UNKNOWN_LABEL, predicate_kind, split_predicate
+from vidgraph.stages.pairs import describe_pairs
+from vidgraph.stages.sampling import is_analysed
+from vidgraph.stages.supplied import sample_tracks
+from vidgraph.training import augment
+from vidgraph.training.noise import add_noise
+from vidgraph.training.recipe import Recipe
+
+NEIGHBOURS = RelateSettings().neighbours
+_LONGEST_VIEW_S = 60.0
+_DRAW_S = 3.0  # rows are drawn by subject, in stretches of this length
+_FAR = 6.0  # in object sizes
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    pairs: PairFrames
+    targets: np.ndarray  # (P, predicates) float32
+    known: np.ndarray  # (P, predicates) bool: one data set says nothing of another's predicates
+    box_classes: np.ndarray  # (R,) the true class of each box
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(
+            self, pairs=self.pairs.take(rows), targets=self.targets[rows], known=self.known[rows]
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            PairFrames.concatenate([part.pairs for part in parts]),
+            *(
+                np.concatenate([getattr(p, name) for p in parts])
+                for name in ("targets", "known", "box_classes")
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    """One data set, in the terms of the model that learns from it."""
+
+    name: str
+    classes: tuple[str, ...]
+    predicates: tuple[str, ...]
+    info: CheckpointInfo
+    recipe: Recipe
+    features: Collection[str]  # what `describe_pairs` is asked for
+    stand_ins: dict[str, list[str]]  # for each class here, and `object`: like classes of other data
+    pixels: Callable[[str], Tubelets] | None  # by video name
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.info.predicates)}
+
+    @cached_property
+    def _class_index(self) -> ClassIndex:
+        return ClassIndex(self.info.words)
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        return np.isin(self.info.predicates, self.predicates)
+
+    def scene(self, video: LabelledVideo, rng: np.random.Generator | None = None) -> Scene:
+        """The analysed frames. With `rng`, sampling starts at a random frame, not the first."""
+        tracked, fps = video.video, self.recipe.fps
+        if self.pixels:
+            tubelets = self.pixels(video.name)
+        elif rng is None or tracked.keyframes_only or tracked.info.frame_count == 1:
+            tubelets, _ = sample_tracks(tracked, fps)
+        else:
+            shifted = tracked.tubelets.frames + rng.integers(100)
+            tubelets = tracked.tubelets.take(is_analysed(shifted, tracked.info.fps, fps))
+        if rng is not None and len(tubelets) and np.ptp(tubelets.times_s) > _LONGEST_VIEW_S:
+            centre_s = rng.choice(tubelets.times_s)
+            tubelets = tubelets.take(np.abs(tubelets.times_s - centre_s) <= _LONGEST_VIEW_S / 2)
+        return Scene(tracked.info, fps, tracked.tracks, tubelets)
+
+    def label(
+        self,
+        video: LabelledVideo,
+        scene: Scene,
+        true_ids: dict[int, int] | None = None,
+        rename: Callable[[int, str, int], str | None] = lambda _, predicate, __: predicate,
+    ) -> Example:
+        """The pairs of `scene` with their targets. `true_ids` says which track each stands for."""
+        pairs = describe_pairs(scene, NEIGHBOURS, self.features)
+        place = {track.track_id: index for index, track in enumerate(video.video.tracks)}
+        ids, which = np.unique(pairs.boxes.track_ids, return_inverse=True)
+        box_tracks = np.array([place[(true_ids or {}).get(i, i)] for i in ids.tolist()])[which]
+        frames = np.minimum(pairs.boxes.frames, video.video.tubelets.frames[-1])  # animated stills
+        stride = max([frames.max() + 1, *(relation.end_frame for relation in video.relations)])
+        keys = (box_tracks[pairs.subjects] * len(place) + box_tracks[pairs.objects]) * stride
+        keys += frames[pairs.subjects]
+        spans = []
+        for relation in video.relations:
+            name = rename(relation.subject_id, relation.predicate, relation.object_id)
+            if name in self._columns:
+                key = (place[relation.subject_id] * len(place) + place[relation.object_id]) * stride
+                spans.append(
+                    (key + relation.start_frame, key + relation.end_frame, self._columns[name])
+                )
+        low, high, columns = np.array(spans, dtype=np.int64).reshape(-1, 3).T
+        order = np.argsort(keys)
+        starts, ends = np.searchsorted(keys[order], [low, high])
+        targets = np.zeros((len(pairs), len(self._columns)), np.float32)
+        targets[order[ranges(starts, ends)], np.repeat(columns, ends - starts)] = 1
+        classes = self._class_index.rows([track.label for track in video.video.tracks])
+        return Example(
+            pairs, targets, np.broadcast_to(self.known, targets.shape), classes[box_tracks]
+        )
+
+    def _swap_classes(
+        self, video: LabelledVideo, rng: np.random.Generator
+    ) -> tuple[LabelledVideo, set[int]]:
+        """Rename some tracks to a like class, or to a nameless thing. Returns the latter's ids."""
+        tracks, nameless = [], set()
+        for track in video.video.tracks:
+            if (chance := rng.random()) < self.recipe.swap_classes:
+                like = self.stand_ins.get(track.label)
+                if not like or chance < self.recipe.swap_classes / 2:
+                    like = self.stand_ins[UNKNOWN_LABEL] if rng.random() < 0.6 else [UNKNOWN_LABEL]
+                    nameless.add(track.track_id)
+                track = replace(track, label=like[rng.integers(len(like))])
+            tracks.append(track)
+        return replace(video, video=replace(video.video, tracks=tuple(tracks))), nameless
+
+    def views(self, video: LabelledVideo, rng: np.random.Generator) -> Iterator[Example]:
+        """One epoch's examples of a video."""
+        recipe = self.recipe
+        video, nameless = self._swap_classes(video, rng)
+        scene, true_ids = self.scene(video, rng), None
+        if not len(scene.tubelets):
+            return
+        mirrored = recipe.mirror and not self.pixels and rng.random() < 0.5
+        if mirrored:
+            scene = augment.reframe(augment.mirror(scene), rng)
+        if scene.info.frame_count == 1 and rng.random() < recipe.noise:
+            scene = augment.animate(scene, rng)
+        if rng.random() < recipe.noise:
+            scene, true_ids = add_noise(scene, self.classes, rng)
+
+        def rename(subject_id: int, predicate: str, object_id: int) -> str | None:
+            """A nameless thing has a place but no gait, and takes part in no named action."""
+            name = augment.mirror_predicate(predicate) if mirrored else predicate
+            if predicate_kind(name) != "action" or not nameless & {subject_id, object_id}:
+                return name
+            position = split_predicate(name)[1]
+            return position if subject_id in nameless or not position else name
+
+        yield self._draw(self.label(video, scene, true_ids, rename), rng, recipe.video_rows)
+        if rng.random() < recipe.far_pairs:
+            far = self.label(video, augment.tear_apart(scene, rng), true_ids, lambda *_: None)
+            boxes = far.pairs.boxes.unit_xyxy * np.tile([scene.info.width, scene.info.height], 2)
+            distance = relative_distance(boxes[far.pairs.subjects], boxes[far.pairs.objects])
+            yield self._draw(far.take(np.flatnonzero(distance > _FAR)), rng, recipe.video_rows // 2)
+
+    @staticmethod
+    def _draw(example: Example, rng: np.random.Generator, budget: int) -> Example:
+        """About `budget` rows, so that a long or crowded video does not outweigh the others."""
+        pairs = example.pairs
+        if len(pairs) <= budget:
+            return example
+        stretch = (pairs.times_s / _DRAW_S + rng.random()).astype(np.int64)
+        keys = pairs.boxes.tracks[pairs.subjects] * (stretch.max() + 1) + stretch
+        _, unit, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        order = rng.permutation(len(sizes))
+        chosen = order[: np.searchsorted(np.cumsum(sizes[order]), budget) + 1]
+        return example.take(np.flatnonzero(np.isin(unit, chosen)))
+
+
+Videos = Sequence[tuple[Source, LabelledVideo]]
+
+
+def batches(examples: Iterable[Example], rows: int) -> Iterator[Example]:
+    waiting: list[Example] = []
+    count = 0
+    for example in examples:
+        if len(example.pairs):
+            waiting.append(example)
+            count += len(example.pairs)
+        if count >= max(rows, 2):
+            yield Example.concatenate(waiting)
+            waiting, count = [], 0
+    if count > 1:  # batch norm needs two rows
+        yield Example.concatenate(waiting)

@@ -1,0 +1,192 @@
+"""The optimisation loop, which can stop after any epoch and go on to the same weights."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from vidgraph.schemas.errors import UsageError
+from vidgraph.training.examples import Example, Videos, batches
+from vidgraph.training.objectives import Phase
+from vidgraph.training.recipe import Recipe
+
+_SAMPLE_ROWS = 4096
+_WARM_UP = 0.04
+_MAX_GRADIENT_NORM = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """Reported after every epoch."""
+
+    phase: str
+    epoch: int  # from 1
+    epochs: int
+    loss: float
+    validation_loss: float | None
+
+
+@dataclass(slots=True)
+class _Position:
+    phase: int = 0
+    epoch: int = 0  # epochs done
+    rate_factor: float = 1.0
+    best_loss: float = math.inf
+    stalled: int = 0
+
+    def note_validation(self, loss: float) -> None:
+        """The plateau schedule, with a patience of one epoch."""
+        self.stalled = 0 if loss < self.best_loss - 1e-4 else self.stalled + 1
+        self.best_loss = min(self.best_loss, loss)
+        if self.stalled > 1:
+            self.rate_factor, self.stalled = max(self.rate_factor / 2, 0.01), 0
+
+
+def _optimizer(module: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters = [(name, p) for name, p in module.named_parameters() if p.requires_grad]
+    decays = [p.dim() > 1 and "bias" not in name for name, p in parameters]
+    groups = [
+        {
+            "params": [
+                p for (_, p), decay in zip(parameters, decays, strict=True) if decay == wanted
+            ],
+            "weight_decay": recipe.weight_decay * wanted,
+        }
+        for wanted in (True, False)
+    ]
+    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.SGD
+    return kind(groups, lr=recipe.learning_rate, fused=True)
+
+
+def _rate(recipe: Recipe, done: float, position: _Position) -> float:
+    if recipe.schedule == "cosine":
+        return recipe.learning_rate * min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+    return recipe.learning_rate * (position.rate_factor if recipe.schedule == "plateau" else 1)
+
+
+def _save(
+    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, position: _Position
+) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    for index, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
+    partial = path.with_suffix(".partial")
+    safetensors.torch.save_file(tensors, partial, {"position": json.dumps(asdict(position))})
+    partial.replace(path)
+
+
+def _restore(path: Path, model: nn.Module) -> tuple[_Position, dict[int, dict[str, Tensor]]]:
+    parts: dict[str, dict[str, Tensor]] = {}
+    with safetensors.safe_open(path, "pt") as saved:
+        position = _Position(**json.loads(saved.metadata()["position"]))
+        for key in saved.keys():  # noqa: SIM118
+            part, name = key.split("/", 1)
+            parts.setdefault(part, {})[name] = saved.get_tensor(key)
+    model.load_state_dict(parts.pop("model"))
+    return position, {int(index): state for index, state in parts.items()}
+
+
+class _Epoch:
+    """Shuffled, augmented examples, which know how far through the videos they are."""
+
+    def __init__(self, videos: Videos, repeats: int, seed: Sequence[int]) -> None:
+        self._videos, self._rng = videos, np.random.default_rng(seed)
+        torch.manual_seed(int(self._rng.integers(2**62)))
+        self._order = self._rng.permutation(len(videos) * repeats) % len(videos)
+        self.done = 0.0
+
+    def __iter__(self) -> Iterator[Example]:
+        for count, index in enumerate(self._order.tolist(), start=1):
+            source, video = self._videos[index]
+            self.done = count / len(self._order)
+            yield from source.views(video, self._rng)
+
+
+def _sample(videos: Videos, recipe: Recipe) -> tuple[Example, int]:
+    """Rows to initialise from, and how often an epoch repeats the videos to reach `min_steps`."""
+    epoch = _Epoch(videos, 1, [recipe.seed])
+    sample = next(batches(epoch, _SAMPLE_ROWS), None)
+    if sample is None:
+        raise UsageError("No training video has two tracks on one frame, so there is no pair.")
+    steps = len(sample.pairs) / epoch.done / recipe.batch_rows * recipe.epochs
+    return sample, max(1, min(round(recipe.min_steps / steps), 50))
+
+
+def fit(
+    model: nn.Module,
+    phases: Sequence[Phase],
+    videos: Videos,
+    validation: Videos,
+    recipe: Recipe,
+    state_file: Path,
+    report: Callable[[Progress], None],
+) -> None:
+    """Train in place. `state_file` is written after every epoch, and read if it exists."""
+    position, optimizer_state = (
+        _restore(state_file, model) if state_file.exists() else (_Position(), {})
+    )
+    sample, repeats = _sample(videos, recipe)
+    for number, phase in list(enumerate(phases))[position.phase :]:
+        optimizer = _optimizer(phase.module, recipe)
+        if number == position.phase and position.epoch:
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
+        else:
+            position = _Position(number)
+            torch.manual_seed(recipe.seed + number)
+            model.eval()
+            phase.begin(sample)
+        while position.epoch < phase.epochs:
+            phase.module.train()
+            epoch = _Epoch(videos, repeats, [recipe.seed, number, position.epoch])
+            losses, done = [], 0.0
+            for batch in batches(epoch, recipe.batch_rows):
+                share = (position.epoch + (done + epoch.done) / 2) / phase.epochs
+                done = epoch.done
+                for group in optimizer.param_groups:
+                    group["lr"] = _rate(recipe, share, position)
+                loss = phase.loss(batch)
+                optimizer.zero_grad()
+                loss.backward()
+                nn.utils.clip_grad_norm_(phase.module.parameters(), _MAX_GRADIENT_NORM)
+                optimizer.step()
+                losses.append(loss.item())
+            if not np.isfinite(losses).all():
+                raise UsageError("The loss is no longer finite. Lower learning_rate.")
+            phase.end_epoch()
+            model.eval()
+            validation_loss = _validation_loss(phase, validation, recipe)
+            if validation_loss is not None:
+                position.note_validation(validation_loss)
+            position.epoch += 1
+            _save(state_file, model, optimizer, position)
+            report(
+                Progress(
+                    phase.name,
+                    position.epoch,
+                    phase.epochs,
+                    float(np.mean(losses)),
+                    validation_loss,
+                )
+            )
+    model.eval()
+
+
+@torch.no_grad()
+def _validation_loss(phase: Phase, videos: Videos, recipe: Recipe) -> float | None:
+    """On the same draw in every epoch, so that epochs compare."""
+    if not videos:
+        return None
+    draw = batches(_Epoch(videos, 1, [0]), recipe.batch_rows)
+    losses = [(phase.loss(batch).item(), len(batch.pairs)) for batch in draw]
+    return (
+        float(np.average([loss for loss, _ in losses], weights=[n for _, n in losses]))
+        if losses
+        else None
+    )

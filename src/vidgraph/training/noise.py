@@ -1,0 +1,70 @@
+"""Gives true tracks the errors of a detector and a tracker, to train and to validate on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from vidgraph.schemas.scene import Scene
+from vidgraph.schemas.tracks import Track
+
+_WRONG_LABEL_SHARE = 0.08
+_BROKEN_SHARE = 0.25
+_TRIMMED_SHARE = 0.2
+_LOOSE_SHARE = 0.1  # boxes that cover only part of the object, or much more
+
+
+def _box_errors(
+    rng: np.random.Generator, times_s: np.ndarray, bias: float, jitter: float
+) -> np.ndarray:
+    """(T, 4), in units of the box's size: a constant, a slow drift, jitter and a few blunders."""
+    drift = np.sin(times_s[:, None] * rng.uniform(0.5, 4, 4) + rng.uniform(0, 7, 4))
+    blunders = 1 + 4 * (rng.random((len(times_s), 1)) < 0.04)
+    steady = rng.normal(0, bias, 4) + drift * rng.normal(0, jitter, 4)
+    return steady + rng.normal(0, jitter, (len(times_s), 4)) * blunders
+
+
+def add_noise(
+    scene: Scene, classes: Sequence[str], rng: np.random.Generator
+) -> tuple[Scene, dict[int, int]]:
+    """The scene with jittered, trimmed, broken and mislabelled tracks, and each one's true id.
+
+    A worse track tends to have a lower score, as it does from a detector.
+    """
+    tubelets, info = scene.tubelets, scene.info
+    boxes, track_ids = tubelets.boxes_xyxy.copy(), tubelets.track_ids.copy()
+    kept = np.ones(len(tubelets), dtype=bool)
+    jitter = np.exp(rng.uniform(np.log(0.004), np.log(0.04)))
+    tracks: list[Track] = []
+    true_ids = {}
+    next_id = max(track.track_id for track in scene.tracks) + 1
+    for track in scene.tracks:
+        rows = np.flatnonzero(tubelets.track_ids == track.track_id)
+        loose, mislabelled = rng.random(2) < (_LOOSE_SHARE, _WRONG_LABEL_SHARE)
+        errors = _box_errors(rng, tubelets.times_s[rows], 0.2 if loose else 0.035, jitter)
+        size = boxes[rows, 2:] - boxes[rows, :2]
+        boxes[rows] += np.concatenate([size, size], axis=1) * errors.clip(-0.45, 0.45)
+        label = classes[rng.integers(len(classes))] if mislabelled else track.label
+        score = rng.beta(4, 2) if loose or mislabelled else rng.beta(7, 0.8)
+
+        pieces = [rows]
+        # Pair features are stored by track id and frame, so such tracks have to stay whole.
+        if len(rows) >= 8 and not tubelets.pair_features:
+            if rng.random() < _TRIMMED_SHARE:
+                first, dropped = rng.integers(len(rows) // 4, size=2)
+                kept[rows[:first]] = kept[rows[len(rows) - dropped :]] = False
+                pieces = [rows[kept[rows]]]
+            if rng.random() < _BROKEN_SHARE:
+                pieces = np.split(pieces[0], [rng.integers(1, len(pieces[0]))])
+        for number, piece in enumerate(pieces):
+            noisy = replace(track, label=label, score=min(score, 0.999))
+            if number:
+                noisy, next_id = replace(noisy, track_id=next_id), next_id + 1
+                track_ids[piece] = noisy.track_id
+            tracks.append(noisy)
+            true_ids[noisy.track_id] = track.track_id
+
+    boxes = boxes.clip(0, [info.width, info.height] * 2).astype(np.float32)
+    order = np.lexsort((track_ids, tubelets.frames))
+    moved = replace(tubelets, track_ids=track_ids, boxes_xyxy=boxes).take(order[kept[order]])
+    return replace(scene, tracks=tuple(tracks), tubelets=moved), true_ids

@@ -1,0 +1,78 @@
+"""How a model is trained: one typed recipe, from a preset, a YAML file and flags."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from vidgraph.schemas.architecture import SocialFabricShape, TempuraShape
+from vidgraph.schemas.config import parse_settings, read_yaml
+from vidgraph.schemas.errors import UsageError, suggest
+from vidgraph.schemas.settings.base import Settings
+
+PRESET_FOLDER = Path(__file__).parent / "presets"
+PRESETS = ("default", "bundled", "paper")
+
+
+class Recipe(Settings):
+    features: tuple[Literal["visual", "i3d", "union", "union_i3d"], ...] = Field(
+        (), description="Pixel features that the model reads."
+    )
+    union_grid: int = Field(1, ge=1, le=7, description="Cells per side of a `union` vector.")
+    fps: float = Field(5.0, gt=0, le=240, description="Frames sampled per second.")
+    seed: int = Field(0, ge=0, description="Of the weights, the order and the augmentation.")
+    validation_share: float = Field(0.15, gt=0, lt=1, description="Training videos held out.")
+    refit: bool = Field(False, description="After validation, train again on all videos.")
+    epochs: int = Field(30, ge=1, description="Passes over the videos.")
+    min_steps: int = Field(
+        600, ge=0, description="Small data sets are repeated to about this many."
+    )
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="SGD has no momentum.")
+    learning_rate: float = Field(2e-3, gt=0, description="At its peak.")
+    schedule: Literal["cosine", "constant", "plateau"] = Field(
+        "cosine", description="`plateau` halves the rate when the validation loss stalls."
+    )
+    weight_decay: float = Field(0.05, ge=0, description="On matrices.")
+    batch_rows: int = Field(
+        768, ge=1, description="A batch takes videos until it has this many pairs."
+    )
+    video_rows: int = Field(96, ge=1, description="Pair rows drawn from a video in one epoch.")
+    mirror: bool = Field(
+        False, description="Flip boxes, and swap `left` and `right` in predicates."
+    )
+    noise: float = Field(0.5, ge=0, le=1, description="Share of videos given a detector's errors.")
+    swap_classes: float = Field(
+        0.08, ge=0, le=1, description="Share of tracks renamed to a like class or to `object`."
+    )
+    far_pairs: float = Field(0.05, ge=0, le=1, description="Share of videos also shown torn apart.")
+
+
+class SocialFabricRecipe(Recipe):
+    proposer_epochs: int = Field(4, ge=1, description="Passes for stage 1.")
+    architecture: SocialFabricShape = SocialFabricShape()
+
+
+class TempuraRecipe(Recipe):
+    architecture: TempuraShape = TempuraShape()
+
+
+_RECIPES: dict[str, type[SocialFabricRecipe | TempuraRecipe]] = {
+    "social-fabric": SocialFabricRecipe,
+    "tempura": TempuraRecipe,
+}
+
+
+def load_recipe(
+    model: str, preset: str = "default", *layers: dict[str, Any]
+) -> SocialFabricRecipe | TempuraRecipe:
+    """A preset with each of `layers` laid over it in turn."""
+    if model not in _RECIPES:
+        raise UsageError(f"There is no model {model!r}. {suggest(model, _RECIPES)}")
+    if preset not in PRESETS:
+        raise UsageError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
+    values = {} if preset == "default" else read_yaml(PRESET_FOLDER / f"{model}-{preset}.yaml")
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = values[key] | value if both else value
+    return parse_settings(_RECIPES[model], values)

@@ -1,0 +1,197 @@
+"""`vidgraph train`: from labelled videos to a calibrated checkpoint."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from vidgraph.models.catalog import Checkpoint, parse_checkpoint
+from vidgraph.models.checkpoints import PredicateModel, build_model, load_model, save_model
+from vidgraph.models.tempura import Tempura
+from vidgraph.models.word_vectors import WordVectors
+from vidgraph.schemas.checkpoint import CheckpointInfo
+from vidgraph.schemas.config import Config
+from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
+from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_word_vectors
+from vidgraph.training.datasets import Dataset, split_validation
+from vidgraph.training.examples import Source, Videos
+from vidgraph.training.loop import Progress, fit
+from vidgraph.training.objectives import phases_of
+from vidgraph.training.pixel_features import PixelFeatures
+from vidgraph.training.recipe import SocialFabricRecipe, TempuraRecipe
+from vidgraph.training.transfer import transfer_weights
+from vidgraph.training.validation import validate
+
+MAX_CLASSES = 5000
+MAX_PREDICATES = 2000
+
+
+def _work_folder(output: Path) -> Path:
+    """Holds the pixel features, and the state after the last epoch, beside the checkpoint."""
+    if output.is_dir():
+        raise UsageError(
+            f"{output} is a folder. Name a file, such as {output / 'model.safetensors'}."
+        )
+    folder = output.with_name(f"{output.name}.work")
+    try:
+        if output.exists():
+            parse_checkpoint(output.read_bytes(), f"{output} exists, and")
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
+    return folder
+
+
+def _choose_device(name: str) -> str:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UsageError("--device cuda was given, but torch finds no GPU.")
+    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _describe(
+    recipe: SocialFabricRecipe | TempuraRecipe,
+    datasets: Sequence[Dataset],
+    pixels: Sequence[PixelFeatures],
+    meanings: Meanings,
+    init: Checkpoint | None,
+) -> tuple[CheckpointInfo, dict[str, str]]:
+    """The checkpoint to be, and the class whose row each word outside the data will borrow."""
+    classes = sorted({UNKNOWN_LABEL, *(name for data in datasets for name in data.classes)})
+    predicates = sorted({name for data in datasets for name in data.predicates})
+    if not predicates:
+        raise UsageError("The training videos have no relation_instances to learn from.")
+    if len(classes) > MAX_CLASSES or len(predicates) > MAX_PREDICATES:
+        raise UsageError(
+            f"The data has {len(classes)} classes and {len(predicates)} predicates; the limits "
+            f"are {MAX_CLASSES} and {MAX_PREDICATES}."
+        )
+    borrowers = meanings.borrowers(classes)
+    shape, primitive_count = recipe.architecture, 0
+    if isinstance(recipe, SocialFabricRecipe):
+        primitive_count = recipe.architecture.groups * recipe.architecture.primitives
+    elif not recipe.architecture.exclusive:
+        groups = tuple(group for data in datasets for group in data.predicate_groups)
+        shape = recipe.architecture.model_copy(update={"exclusive": groups})
+    elif unknown := set(sum(recipe.architecture.exclusive, ())) - set(predicates):
+        raise UsageError(f"`exclusive` names {', '.join(sorted(unknown))}, which the data lacks.")
+    info = CheckpointInfo(
+        model="social-fabric" if isinstance(recipe, SocialFabricRecipe) else "tempura",
+        classes=tuple(classes),
+        words=tuple(dict.fromkeys([*classes, *borrowers, *(init.info.words if init else ())])),
+        predicates=tuple(predicates),
+        features={name: pixels[0].sizes[name] for name in recipe.features},
+        feature_sources=pixels[0].sources if pixels else {},
+        primitive_count=primitive_count,
+        architecture=shape.model_dump(),
+        training={
+            "data": {data.name: len(data.train) for data in datasets},
+            "from": init.digest if init else None,
+            "recipe": recipe.model_dump(exclude={"architecture"}),
+        },
+    )
+    return info, borrowers
+
+
+def _stand_ins(
+    meanings: Meanings, classes: Sequence[str], own: Sequence[str]
+) -> dict[str, list[str]]:
+    """The classes of other data sets, under the class of this one that each is like."""
+    stand_ins: dict[str, list[str]] = {}
+    for name, like in meanings.nearest([name for name in classes if name not in own], own).items():
+        stand_ins.setdefault(like, []).append(name)
+    return {UNKNOWN_LABEL: [UNKNOWN_LABEL]} | stand_ins
+
+
+def _digest(info: CheckpointInfo, videos: Videos, class_vectors: bytes) -> str:
+    """Changes with anything that would make saved epochs belong to another training."""
+    digest = hashlib.sha256(info.model_dump_json().encode() + class_vectors)
+    for _, video in videos:
+        digest.update(repr((video.name, video.video.tracks, video.relations)).encode())
+        digest.update(video.video.tubelets.boxes_xyxy.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def train(
+    datasets: Sequence[Dataset],
+    output: str | os.PathLike[str],
+    recipe: SocialFabricRecipe | TempuraRecipe,
+    *,
+    config: Config | None = None,
+    init: Checkpoint | None = None,
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> Checkpoint:
+    """Train, calibrate and write a checkpoint. The same call resumes after an interruption.
+
+    `config` gives the word vectors, the device, and the detector behind any pixel features.
+    """
+    config = config or Config()
+    output, device = Path(output).expanduser(), _choose_device(config.device)
+    meanings = Meanings(WordVectors.load(config.word_vectors) if config.word_vectors else None)
+    folder = _work_folder(output)
+    pixels = []
+    if recipe.features:
+        detect = config.detect.model_copy(update={"union_grid": recipe.union_grid})
+        wanted = {
+            "fps": recipe.fps,
+            "features": recipe.features,
+            "detect": detect,
+            "word_vectors": None,
+        }
+        config = config.model_copy(update=wanted)
+        pixels = [
+            PixelFeatures(data.train, config, folder / f"features-{number}")
+            for number, data in enumerate(datasets)
+        ]
+    info, borrowers = _describe(recipe, datasets, pixels, meanings, init)
+    features = build_model(info).features
+    training, validation = [], []
+    for number, data in enumerate(datasets):
+        stand_ins = _stand_ins(meanings, info.classes, data.classes)
+        tubelets = pixels[number].tubelets if pixels else None
+        source = Source(
+            data.name, data.classes, data.predicates, info, recipe, features, stand_ins, tubelets
+        )
+        kept, held_out = split_validation(data.train, recipe.validation_share)
+        training += [(source, video) for video in kept]
+        validation += [(source, video) for video in held_out]
+    class_vectors = meanings.unit_vectors(info.classes)
+    states = folder / "epochs"
+    states.mkdir(exist_ok=True)
+
+    def trained(videos: Videos, held_out: Videos) -> PredicateModel:
+        torch.manual_seed(recipe.seed)
+        model = build_model(info)
+        if init:
+            transfer_weights(load_model(init), model)
+        attach_word_vectors(model, class_vectors, fresh=not init)
+        model.to(device)
+        state_file = states / f"{_digest(info, videos, class_vectors.tobytes())}.safetensors"
+        fit(
+            model,
+            phases_of(model, recipe, fresh=not init),
+            videos,
+            held_out,
+            recipe,
+            state_file,
+            report,
+        )
+        detach_word_vectors(model, borrowers)
+        return model
+
+    model = trained(training, validation)
+    figures = validate(model, validation)
+    if recipe.refit:
+        calibrated, model = model, trained(training + validation, [])
+        model.calibrator = calibrated.calibrator
+        if isinstance(model, Tempura) and isinstance(calibrated, Tempura):
+            model.frame_calibration = calibrated.frame_calibration
+    model.info = info.model_copy(update={"training": info.training | {"validation": figures}})
+    checkpoint = save_model(model)
+    (folder / "checkpoint").write_bytes(checkpoint.data)
+    (folder / "checkpoint").replace(output)
+    shutil.rmtree(states if pixels else folder)  # features are slow to make, so they stay
+    return checkpoint

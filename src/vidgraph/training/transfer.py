@@ -1,0 +1,30 @@
+"""Starts a model from a checkpoint that has other classes and predicates."""
+
+import torch
+
+from vidgraph.models.checkpoints import PredicateModel
+from vidgraph.models.layers import ClassTable, PredicateWeights
+
+
+@torch.no_grad()
+def transfer_weights(source: PredicateModel, target: PredicateModel) -> None:
+    """Copy what the two share: rows by their names, and other tensors if their shapes agree."""
+    theirs = dict(source.named_modules())
+    for name, module in target.named_modules():
+        other = theirs.get(name)
+        if other is None or name.startswith("calibrator"):
+            continue
+        if isinstance(module, ClassTable) and isinstance(other, ClassTable):
+            module.weight.copy_(other.weight[other.index.rows(target.info.words)])
+        elif isinstance(module, PredicateWeights) and isinstance(other, PredicateWeights):
+            places = {row_name: row for row, row_name in enumerate(other.row_names)}
+            for row, row_name in enumerate(module.row_names):
+                if row_name in places and other.rows.shape[1:] == module.rows.shape[1:]:
+                    module.rows[row] = other.rows[places[row_name]]
+        else:
+            known = other.state_dict()
+            for key, tensor in module.state_dict().items():
+                # The bank and the frame calibration belong to the old predicates.
+                own = "." not in key and key not in ("bank", "frame_calibration")
+                if own and key in known and known[key].shape == tensor.shape:
+                    tensor.copy_(known[key])

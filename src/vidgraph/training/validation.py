@@ -1,0 +1,209 @@
+"""Calibrates a trained model's scores on held-out videos, true and noisy, and measures it there."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vidgraph.models.checkpoints import PredicateModel
+from vidgraph.models.layers import SpanCalibrator
+from vidgraph.models.tempura import Tempura
+from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.scene import Columns, PairFrames, Scene, take_rows
+from vidgraph.schemas.tracks import TrackedVideo
+from vidgraph.stages.predict import Reading, best_relations, read_pairs, score_candidates
+from vidgraph.stages.spans import Candidates
+from vidgraph.training.examples import Example, Source, Videos
+from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision
+from vidgraph.training.metrics.predictions import Predictions
+from vidgraph.training.metrics.video import PREDICTIONS_PER_VIDEO, VideoScorer, summarise
+from vidgraph.training.noise import add_noise
+from vidgraph.training.timeline import Timeline
+
+_NOISY_COPIES = 2
+_FRAME_FLOOR = 0.01
+_SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A held-out video, with its true tracks or with noisy ones."""
+
+    source: Source
+    video: LabelledVideo
+    noisy: bool
+    scene: Scene
+    example: Example
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A model's candidates on a view, on the joined timeline."""
+
+    group: tuple[str, bool]  # the data set's name, and whether the tracks are noisy
+    pairs: PairFrames
+    candidates: Candidates
+    known: np.ndarray  # per candidate: whether this data set labels its predicate
+    scorer: VideoScorer
+
+
+def views(videos: Videos) -> Iterator[View]:
+    for number, (source, video) in enumerate(videos):
+        clean = source.scene(video)
+        if not len(clean.tubelets):
+            continue
+        for copy in range(1 + _NOISY_COPIES):
+            rng = np.random.default_rng([number, copy])
+            scene, true_ids = add_noise(clean, source.classes, rng) if copy else (clean, None)
+            example = source.label(video, scene, true_ids)
+            if len(example.pairs):
+                yield View(source, video, bool(copy), scene, example)
+
+
+def as_predictions(rows: Columns) -> Predictions:
+    starts = rows["frame"] if "frame" in rows else rows["start_frame"]
+    ends = rows.get("end_frame", starts + 1)
+    return Predictions(
+        rows["subject_id"], rows["predicate"], rows["object_id"], starts, ends, rows["score"]
+    )
+
+
+def _minimise(parameters: list[Tensor], loss: Any, steps: int) -> None:
+    optimizer = torch.optim.LBFGS(parameters, max_iter=steps, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        value = loss()
+        value.backward()
+        return value
+
+    optimizer.step(closure)
+
+
+def _calibrate_frames(model: Tempura, videos: Videos) -> None:
+    """Platt scaling, on the scores that are high enough to be written."""
+    scores, truths = [], []
+    for view in views(videos):
+        with torch.inference_mode():
+            probability = model(view.example.pairs).probability.cpu().numpy()
+        counted = view.example.known & (probability >= _FRAME_FLOOR)
+        step = counted.sum() // _SCORES_PER_VIDEO + 1
+        scores.append(probability[counted][::step])
+        truths.append(view.example.targets[counted][::step])
+    if not scores:
+        return
+    logits, truth = (
+        torch.tensor(np.concatenate(scores)).logit(1e-7),
+        torch.tensor(np.concatenate(truths)),
+    )
+    change = torch.zeros(2, requires_grad=True)
+
+    def loss() -> Tensor:
+        scaled = logits * change[0].exp() + change[1]
+        total = functional.binary_cross_entropy_with_logits(scaled, truth, reduction="sum")
+        return (total + 20 * change.square().sum()) / (len(truth) + 1)
+
+    _minimise([change], loss, 30)
+    model.frame_calibration.copy_(torch.stack([change[0].exp(), change[1]]).detach())
+
+
+def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
+    """Fit the chance that a candidate matches a true relation by the VidVRD protocol."""
+    evidence, hits, weights = [], [], []
+    for trial in trials:
+        rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
+        evidence.append(trial.candidates.evidence[trial.known])
+        hits.append(trial.scorer.matches(as_predictions(rows)))
+        # Between counting every candidate alike and every video alike.
+        weights.append(np.full(len(hits[-1]), 1 / np.sqrt(max(len(hits[-1]), 25))))
+    if not sum(map(len, hits)):
+        return
+    inputs, truth, weight = (
+        torch.tensor(np.concatenate(v), dtype=torch.float32) for v in (evidence, hits, weights)
+    )
+    torch.manual_seed(0)
+    calibrator = SpanCalibrator()
+
+    def loss() -> Tensor:
+        total = functional.binary_cross_entropy_with_logits(
+            calibrator(inputs), truth, weight, reduction="sum"
+        )
+        # With few videos, this keeps the scores near the model's own probabilities.
+        penalty = torch.stack([p.square().sum() for p in calibrator.parameters()]).sum()
+        return (total + 0.1 * penalty) / weight.sum()
+
+    _minimise(list(calibrator.parameters()), loss, 100)
+    model.calibrator.load_state_dict(calibrator.state_dict())
+
+
+def make_trial(view: View, reading: Reading) -> Trial:
+    timeline = Timeline(view.video)
+    pairs = timeline.move_pairs(view.scene, view.example.pairs)
+    candidates = reading.candidates(pairs)
+    tracks = (
+        timeline.move_tracks(view.scene.tracks, view.scene.tubelets)
+        if view.noisy
+        else timeline.truth.video
+    )
+    return Trial(
+        (view.source.name, view.noisy),
+        PairFrames(
+            pairs.labels,
+            pairs.boxes,
+            {},
+            {},
+            pairs.subjects,
+            pairs.objects,
+            pairs.unions,
+            pairs.runs,
+            {},
+        ),
+        candidates,
+        view.source.known[candidates.predicates],
+        VideoScorer.on_tracks(timeline.truth, tracks),
+    )
+
+
+def validate(model: PredicateModel, videos: Videos) -> dict[str, dict[str, float]]:
+    """Calibrate `model` in place. Returns figures in percent, by data set and kind of track."""
+    if isinstance(model, Tempura):
+        _calibrate_frames(model, videos)
+    trials = []
+    frame_measures: dict[tuple[str, bool], tuple[FrameRecall, PooledPrecision]] = {}
+    for view in views(videos):
+        pairs, scene = view.example.pairs, view.scene
+        reading = read_pairs(model, pairs, np.arange(len(pairs)), _FRAME_FLOOR)
+        trials.append(trial := make_trial(view, reading))
+        if isinstance(model, Tempura):
+            predicates = view.source.predicates
+            if trial.group not in frame_measures:
+                frame_measures[trial.group] = FrameRecall(predicates), PooledPrecision(predicates)
+            tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
+            frames = np.unique(scene.tubelets.frames)
+            for measure in frame_measures[trial.group]:
+                measure.add(view.video, tracks, as_predictions(reading.rows), frames)
+    calibrate_spans(model, trials)
+
+    figures = {}
+    for group, (recall, precision) in frame_measures.items():
+        unconstrained = recall.figures()["no"]
+        figures[group] = {name: unconstrained[name] for name in ("R@10", "mR@10")}
+        figures[group]["mean AP"] = precision.mean()
+    if not frame_measures:
+        scores = defaultdict(list)
+        for trial in trials:
+            rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
+            best = as_predictions(best_relations(rows, 0)).best(PREDICTIONS_PER_VIDEO)
+            scores[trial.group].append(trial.scorer(best))
+        figures = {group: summarise(own) for group, own in scores.items()}
+    return {
+        f"{name}, {'noisy' if noisy else 'true'} tracks": {
+            key: round(v, 2) for key, v in own.items()
+        }
+        for (name, noisy), own in figures.items()
+    }
