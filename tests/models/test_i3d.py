@@ -8,6 +8,7 @@ from torchvision.ops import roi_align
 
 from vidgraph.models import i3d_source
 from vidgraph.models.i3d import I3d
+from vidgraph.models.pooling import SAMPLES_ACROSS
 from vidgraph.schemas.errors import SetupError, UsageError
 from vidgraph.schemas.frames import Clip
 
@@ -57,7 +58,9 @@ def test_vectors_equal_roi_align_on_a_direct_call(reference, from_file):
     boxes = np.array([[0.1, 0.2, 0.6, 0.9], [0, 0, 1, 1], [0.5, 0.1, 0.7, 0.4], [0, 0.5, 0.3, 1]])
     times_s, slices = np.array([1.9, 0.0, 0.6, 0.2]), [3, 0, 1, 0]
     rois = torch.tensor(np.c_[slices, boxes * [96, 64, 96, 64]], dtype=torch.float32)
-    expected = roi_align(maps[0].transpose(0, 1), rois, 1, 1 / 16, 32, aligned=True).flatten(1)
+    expected = roi_align(
+        maps[0].transpose(0, 1), rois, 1, 1 / 16, SAMPLES_ACROSS, aligned=True
+    ).flatten(1)
 
     vectors = from_file.pool(Clip(TIMES_S, rgb), times_s, boxes)
     assert vectors.dtype == np.float32

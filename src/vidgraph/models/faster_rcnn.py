@@ -1,8 +1,9 @@
 """Faster R-CNN on detectron2, with a C4, DC5 or FPN backbone."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
@@ -25,7 +26,7 @@ from vidgraph.schemas.vocabulary import normalise_name
 
 _HEADS = ("Res5ROIHeads", "StandardROIHeads")
 _MAP_STRIDE = 16
-_CLASSIFIER = "roi_heads.box_predictor.cls_score.weight"
+_CLASSIFIER = "roi_heads.box_predictor.cls_score"
 
 # detectron2's anchors use a default that torch plans to remove. A user can do nothing about it.
 warnings.filterwarnings("ignore", "torch.meshgrid", UserWarning)
@@ -50,6 +51,7 @@ class FasterRcnn:
         self._is_c4 = isinstance(self._heads, Res5ROIHeads)
         self._pooler = self._heads.pooler if self._is_c4 else self._heads.box_pooler
         self._threshold = source.threshold
+        self._half = self._device.type == "cuda" and not source.fp32
 
         self._levels = self._cfg.MODEL.ROI_HEADS.IN_FEATURES
         shapes = [model.backbone.output_shape()[name] for name in self._levels]
@@ -85,7 +87,7 @@ class FasterRcnn:
         return self._box_head(self._pooler.level_poolers[self._level](feature_map.float(), rois))
 
     def _precision(self) -> torch.autocast:
-        return torch.autocast(self._device.type, enabled=self._device.type == "cuda")
+        return torch.autocast(self._device.type, enabled=self._half)
 
     def _prepare(self, rgb: torch.Tensor) -> ImageList:
         """What `DefaultPredictor` does to one picture with PIL, for a batch on the device."""
@@ -122,7 +124,12 @@ class FasterRcnn:
         levels = [maps[name].float() for name in self._levels]
         vectors = self._box_head(self._pooler(levels, [each.proposal_boxes for each in proposals]))
         predictor = self._heads.box_predictor
-        predictions = predictor(vectors.nan_to_num())
+        predictions = predictor(vectors)
+        if not predictions[0].isfinite().all():  # detectron2 would drop those boxes in silence
+            raise SetupError(
+                "Faster R-CNN's scores are not finite. Its weights are damaged, or overflow "
+                "16-bit numbers: then set detect.precision to fp32."
+            )
         probabilities = predictor.predict_probs(predictions, proposals)
         found, kept = fast_rcnn_inference(
             predictor.predict_boxes(predictions, proposals),
@@ -139,6 +146,13 @@ class FasterRcnn:
             class_scores.append(scores * (scores.argmax(dim=1) == instances.pred_classes)[:, None])
         boxes = [instances.pred_boxes.tensor for instances in found]
         return pad_sequence(boxes, batch_first=True), pad_sequence(class_scores, batch_first=True)
+
+
+def box_classifier(source: FasterRcnnSource) -> Callable[[np.ndarray], np.ndarray]:
+    """From boxes' `visual` vectors to their class scores, given that none is background."""
+    state = read_state(source.data, source.filename)
+    weight, bias = (state[f"{_CLASSIFIER}.{part}"][:-1].float() for part in ("weight", "bias"))
+    return lambda visual: (torch.tensor(visual) @ weight.T + bias).softmax(dim=1).numpy()
 
 
 def _build_config(source: FasterRcnnSource) -> CfgNode:
@@ -173,7 +187,8 @@ def _known_classes(cfg: CfgNode) -> tuple[str, ...]:
 
 
 def _load(model: nn.Module, state: dict[str, torch.Tensor], name: str, class_count: int) -> None:
-    if _CLASSIFIER in state and (trained := len(state[_CLASSIFIER]) - 1) != class_count:
+    biases = state.get(f"{_CLASSIFIER}.bias")
+    if biases is not None and (trained := len(biases) - 1) != class_count:
         raise SetupError(
             f"{name} has {trained} classes, but {class_count} are named. List its own, without "
             "the background, in detect.class_names."

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -27,6 +28,7 @@ class FasterRcnnSource:
     data: bytes = field(repr=False)
     class_names: tuple[str, ...] | None  # None: those of the config's training set
     threshold: float
+    fp32: bool  # on a GPU too
 
 
 def describe(config: Config) -> str:
@@ -44,9 +46,8 @@ def resolve(config: Config) -> FasterRcnnSource:
     zoo_name, settings = _find_config(config)
     names = _class_names(config)
     weights = _find_weights(config, zoo_name) or download(_zoo_url(str(zoo_name)))
-    return FasterRcnnSource(
-        settings, weights.name, read_file(weights), names, config.detect.threshold
-    )
+    threshold, fp32 = config.detect.threshold, config.detect.precision == "fp32"
+    return FasterRcnnSource(settings, weights.name, read_file(weights), names, threshold, fp32)
 
 
 def _zoo_folder() -> Path:
@@ -61,7 +62,8 @@ def _zoo_folder() -> Path:
 
 
 def _zoo_url(zoo_name: str) -> str:
-    from detectron2.model_zoo import get_checkpoint_url
+    with warnings.catch_warnings(action="ignore"):  # it imports the deprecated pkg_resources
+        from detectron2.model_zoo import get_checkpoint_url
 
     try:
         return get_checkpoint_url(zoo_name)

@@ -1,16 +1,16 @@
 """Vectors of motion and appearance: RoIAlign on the res4 map of pytorchvideo's I3D ResNet-50."""
 
 import re
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import torch
-from pytorchvideo.models.hub import i3d_r50
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from vidgraph.models.i3d_source import I3dSource
-from vidgraph.models.pooling import pool_boxes
+from vidgraph.models.pooling import pool_rois
 from vidgraph.models.state import load_whole, read_state
 from vidgraph.schemas.frames import Clip
 
@@ -62,17 +62,16 @@ class I3d:
         slice_times_s = clip.times_s.reshape(maps.shape[1], -1).mean(axis=1)
         slices = np.abs(times_s[:, None] - slice_times_s).argmin(axis=1)
         _, height, width, _ = clip.rgb.shape
-        order = np.argsort(slices, kind="stable")
-        cells = boxes_unit[order] * np.array([width, height] * 2) / _STRIDE
-        per_slice = torch.tensor(cells, dtype=torch.float32, device=self._device).split(
-            np.bincount(slices).tolist()
-        )
-        pooled = [pool_boxes(maps[:, i], boxes) for i, boxes in enumerate(per_slice) if len(boxes)]
-        return torch.cat(pooled).cpu().numpy()[np.argsort(order)]
+        cells = boxes_unit * np.array([width, height] * 2) / _STRIDE
+        rois = torch.tensor(np.column_stack([slices, cells]), dtype=torch.float32)
+        return pool_rois(maps.transpose(0, 1), rois.to(self._device)).cpu().numpy()
 
 
 def build_backbone(source: I3dSource) -> nn.Module:
     """pytorchvideo's model as far as res4, in eval mode, with every weight from `source`."""
+    with warnings.catch_warnings(action="ignore"):  # its imports use the deprecated TorchScript
+        from pytorchvideo.models.hub import i3d_r50
+
     model = i3d_r50()
     del model.blocks[_BLOCKS_TO_RES4:]
     state = read_state(source.data, source.filename)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from vidgraph.schemas.errors import UsageError
-from vidgraph.training.datasets import vidvrd
+from vidgraph.training.datasets import action_genome, vidvrd
 from vidgraph.training.datasets.dataset import Dataset, split_validation
 
 __all__ = ["Dataset", "open_dataset", "split_validation"]
@@ -39,4 +39,4 @@ def open_dataset(path: str | os.PathLike[str], videos: Path | None = None) -> Da
 
 
 def _open_layout(root: Path, videos: Path | None) -> Dataset | None:
-    return vidvrd.open_splits(root, videos)
+    return action_genome.open_annotations(root, videos) or vidvrd.open_splits(root, videos)

@@ -1,12 +1,12 @@
 """A data set of labelled videos, whatever its layout on disk."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.errors import UsageError
 
 _NOT_VIDEOS = (".json", ".txt", ".csv", ".srt", ".vtt", ".xml", ".jpg", ".png")
@@ -21,8 +21,8 @@ class Dataset:
     read_test: Callable[[], Sequence[LabelledVideo]] | None  # None: one folder serves as both
     # Predicates of which exactly one holds for a pair.
     predicate_groups: tuple[tuple[str, ...], ...] = ()
-    # Labels belong to single frames, and the Action Genome protocol applies.
-    is_action_genome: bool = False
+    # Predicates that are stored from person to object, and mean it the other way round.
+    reversed_predicates: tuple[str, ...] = ()
 
     @cached_property
     def train(self) -> Sequence[LabelledVideo]:
@@ -64,6 +64,18 @@ def split_validation(
         [video for video, held in zip(videos, held_out, strict=True) if not held],
         [video for video, held in zip(videos, held_out, strict=True) if held],
     )
+
+
+def join_segments(relations: Iterable[LabelledRelation]) -> tuple[LabelledRelation, ...]:
+    """Join the spans of a triplet that touch. VidVRD's training labels come in 30-frame pieces."""
+    joined: dict[tuple[int, str, int], list[LabelledRelation]] = {}
+    for relation in sorted(relations, key=lambda relation: relation.start_frame):
+        own = joined.setdefault((relation.subject_id, relation.predicate, relation.object_id), [])
+        if own and relation.start_frame <= own[-1].end_frame:
+            own[-1] = replace(own[-1], end_frame=max(own[-1].end_frame, relation.end_frame))
+        else:
+            own.append(relation)
+    return tuple(relation for own in joined.values() for relation in own)
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.boxes import box_iou
+from vidgraph.schemas.runs import ranges
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.track_files.predictions import Trajectories
 from vidgraph.training.metrics.predictions import (
@@ -47,9 +48,7 @@ def truth_on_frames(truth: LabelledVideo, frames: np.ndarray) -> Predictions:
 
 def _expand(lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For ranges [low, high): each member's range, and the member."""
-    lengths = np.maximum(highs - lows, 0)
-    ranges = np.repeat(np.arange(len(lows)), lengths)
-    return ranges, np.arange(len(ranges)) + (lows - np.cumsum(lengths) + lengths)[ranges]
+    return np.repeat(np.arange(len(lows)), highs - lows), ranges(lows, highs)
 
 
 def _name_codes(names: np.ndarray, known: Sequence[str] = ()) -> np.ndarray:

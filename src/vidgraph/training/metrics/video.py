@@ -1,7 +1,7 @@
 """The ImageNet-VidVRD and VidOR protocol: relations with time spans, matched by volume IoU."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -24,6 +24,8 @@ PREDICTIONS_PER_VIDEO = 200
 MIN_OVERLAP = 0.5
 RECALL_RANKS = (50, 100)
 TAGGING_RANKS = (1, 5, 10)
+
+Triplet = tuple[str, str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +86,7 @@ class VideoScorer:
     ) -> None:
         self._relations, self._labels = truth.relations, labels
         true_labels = _labels_of(truth.video)
-        self._by_triplet: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+        self._by_triplet: dict[Triplet, list[int]] = defaultdict(list)
         for index, relation in enumerate(truth.relations):
             subject, object_ = true_labels[relation.subject_id], true_labels[relation.object_id]
             self._by_triplet[subject, relation.predicate, object_].append(index)
@@ -99,24 +101,17 @@ class VideoScorer:
 
     def __call__(self, predictions: Predictions) -> VideoScore:
         order = predictions.ranking()
-        ranked = predictions.take(order)
         ranked_hits = np.zeros(len(order), bool)
-        tags: dict[tuple[str, str, str], bool] = {}
+        tags: dict[Triplet, bool] = {}
         used: set[int] = set()
-        columns = (
-            *(ranked.subject_ids, ranked.predicates, ranked.object_ids),
-            *(ranked.start_frames, ranked.end_frames),
-        )
-        rows = zip(*(column.tolist() for column in columns), strict=True)
-        for rank, (subject_id, predicate, object_id, start, end) in enumerate(rows):
-            triplet = (self._labels[subject_id], predicate, self._labels[object_id])
+        for rank, (triplet, placed) in enumerate(self._rows(predictions.take(order))):
             candidates = self._by_triplet.get(triplet, ())
             if len(tags) < max(TAGGING_RANKS):
                 tags.setdefault(triplet, bool(candidates))
             best, best_overlap = None, 0.0
             for index in candidates:
                 if index not in used:
-                    overlap = self._overlap(subject_id, object_id, start, end, index)
+                    overlap = self._overlap(*placed, index)
                     if overlap >= MIN_OVERLAP and overlap > best_overlap:
                         best, best_overlap = index, overlap
             if best is not None:
@@ -125,6 +120,23 @@ class VideoScorer:
         hits = np.empty_like(ranked_hits)
         hits[order] = ranked_hits
         return VideoScore(hits, ranked_hits, tuple(tags.values()), len(self._relations))
+
+    def matches(self, predictions: Predictions) -> np.ndarray:
+        """Whether each prediction would hit if it were the only one."""
+        fits = (
+            any(self._overlap(*placed, index) >= MIN_OVERLAP for index in candidates)
+            if (candidates := self._by_triplet.get(triplet))
+            else False
+            for triplet, placed in self._rows(predictions)
+        )
+        return np.fromiter(fits, bool, len(predictions))
+
+    def _rows(self, rows: Predictions) -> Iterator[tuple[Triplet, tuple[int, int, int, int]]]:
+        """Each prediction's names, and its subject, object, start and end."""
+        columns = (rows.subject_ids, rows.object_ids, rows.start_frames, rows.end_frames)
+        places = zip(*(column.tolist() for column in columns), strict=True)
+        for predicate, placed in zip(rows.predicates.tolist(), places, strict=True):
+            yield (self._labels[placed[0]], predicate, self._labels[placed[1]]), placed
 
     def _overlap(self, subject_id: int, object_id: int, start: int, end: int, index: int) -> float:
         true = self._relations[index]

@@ -1,0 +1,40 @@
+"""Which videos are scored, and which the prior may learn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.errors import UsageError, suggest
+from vidgraph.training.datasets import Dataset, split_validation
+from vidgraph.training.datasets.dataset import join_segments, predicates_of
+from vidgraph.training.evaluate.prior import FrequencyPrior
+
+SPLITS = ("test", "validation")
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    name: str
+    videos: Sequence[LabelledVideo]
+    predicates: tuple[str, ...]  # the data set's own
+    prior: FrequencyPrior | None  # None without training videos
+
+    @property
+    def is_images(self) -> bool:
+        return all(video.video.info.frame_count == 1 for video in self.videos)
+
+
+def choose_split(dataset: Dataset, name: str) -> Split:
+    if (name := name.strip().lower()) not in SPLITS:
+        raise UsageError(f"There is no split {name!r}. {suggest(name, SPLITS)}")
+    videos: Sequence[LabelledVideo]
+    training: Sequence[LabelledVideo]
+    if name == "validation":
+        training, held_out = split_validation(dataset.train)
+        videos = [replace(video, relations=join_segments(video.relations)) for video in held_out]
+    else:
+        videos, training = dataset.test, dataset.train if dataset.read_test else ()
+    if not any(video.relations for video in videos):
+        raise UsageError(f"{dataset.name} has no labelled relation in a {name} split.")
+    predicates = predicates_of([*training, *videos])
+    return Split(name, videos, predicates, FrequencyPrior(training) if training else None)
