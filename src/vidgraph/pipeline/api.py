@@ -106,6 +106,8 @@ def _progress_callback(
 
 
 def _begin(recipe: Recipe, plan: Plan, writer: Writer) -> None:
+    if recipe.config.update and not plan.updating:
+        writer.give_up_update()
     checkpoints = {found.info.model: found.data for found in recipe.checkpoints}
     writer.begin(recipe.edition(), checkpoints, plan.kept_tables)
 
@@ -135,7 +137,7 @@ def _work_off(
     writer.declare(recipe.tables(language.vector_size if language else None))
     writer.commit([], tally.videos_left)  # so that `status` shows the run
     collector = Collector(writer, config.job, plan.kept_tables, language)
-    with ray_session(config.address, config.job.cpus) as is_private:
+    with ray_session(config.address) as is_private:
         from vidgraph.pipeline.job import Job  # it imports Ray, which has to wait for the session
 
         backlog.list_the_rest()

@@ -11,11 +11,11 @@ _VIDEOS_PER_CORE = 4
 _LARGEST_REQUEST = 1000
 
 
-def live_nodes(most_cpus: int | None = None) -> list[Node]:
+def live_nodes(most_cpus: float = math.inf) -> list[Node]:
     return [
         Node(
             node["NodeID"],
-            min(node["Resources"].get("CPU", 0), most_cpus or math.inf),
+            min(node["Resources"].get("CPU", 0), most_cpus),
             int(node["Resources"].get("GPU", 0)),
         )
         for node in ray.nodes()

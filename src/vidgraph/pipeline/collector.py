@@ -95,18 +95,23 @@ class Collector:
         )
         if is_large or self._writing.done():
             self._writing.result()
-            if self._finished and (is_large or is_old):
+            if self._finished and (is_large or is_old) and self._knows_every_table():
                 self._start_commit(videos_left)
 
     def close(self, videos_left: int | None) -> None:
         """Commit what is finished, and drop the rest."""
         with self._thread:
             self._writing.result()
-            if self._finished:
+            if self._finished and self._knows_every_table():
                 self._start_commit(videos_left)
                 self._writing.result()
         for video_id in list(self._open):
             self.discard(video_id)
+
+    def _knows_every_table(self) -> bool:
+        """A task's first vectors may arrive a moment before the model's own word of their size."""
+        declared = self._writer.edition.files
+        return all(name in declared for video in self._finished for name in video.spools)
 
     def _entry(self, work: Work, outcome: Outcome) -> Entry:
         video, status = work.video, outcome.row["status"]

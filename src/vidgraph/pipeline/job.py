@@ -1,6 +1,8 @@
 """Runs a backlog on a Ray that is already up, following the cluster as it changes."""
 
 import logging
+import math
+import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -41,8 +43,12 @@ class Job:
         self._scheduler = Scheduler(steps, backlog, self._crew, collector, tally)
         self._autoscaler = Autoscaler()
         self._metrics = Metrics()
+        self._most_cpus = self._config.job.cpus or math.inf
+        if is_private and hasattr(os, "sched_getaffinity"):  # Ray ignores `taskset`, and Slurm's
+            self._most_cpus = min(self._most_cpus, len(os.sched_getaffinity(0)))
         self._nodes: list[Node] = []
         self._idle_s = 0.0
+        self._reports_seen = 0
         self._sizes_unknown = PERCEIVER in loaders
         self._device = self._config.device if loaders else "cpu"
         if self._device == "auto" and PERCEIVER in loaders and self._autoscaler.offers("GPU"):
@@ -60,7 +66,8 @@ class Job:
                     surveyed = time.monotonic()
                     self._survey()
                     self._metrics.publish(self._tally)
-                self._scheduler.turn(self._nodes, self._declare_vector_tables)
+                self._scheduler.turn(self._nodes)
+                self._declare_vector_tables()
                 while self._backlog.unusable:
                     work = self._backlog.unusable.popleft()
                     failure = Outcome.failure(work.video.video_id, work.video.problem or "")
@@ -74,13 +81,13 @@ class Job:
         if self._sizes_unknown and (facts := self._crew.facts.get(PERCEIVER)):
             self._collector.declare({f"features/{n}": s for n, s in facts.vector_sizes.items()})
             self._sizes_unknown = False
-            logger.info("The detector runs on %s.", facts.device)
+            logger.info("The detector runs on %s.", facts.device.upper())
 
     def _survey(self) -> None:
         # The oldest first, so that a node that joins does not take another's actors.
         seniority = {node.node_id: rank for rank, node in enumerate(self._nodes)}
         self._nodes = sorted(
-            live_nodes(self._config.job.cpus),
+            live_nodes(self._most_cpus),
             key=lambda node: seniority.get(node.node_id, len(seniority)),
         )
         demand = Demand(
@@ -95,12 +102,15 @@ class Job:
         self._crew.staff(posts)
         if not self._is_private:
             left = self._backlog.videos - self._tally.statuses.total()
-            self._autoscaler.request(self._resource, left)
+            detects_on_gpu = any(post.role == PERCEIVER and post.gpu_share for post in posts)
+            self._autoscaler.request("GPU" if detects_on_gpu else self._resource, left)
         has_nodes = bool(posts) if self._crew.roles else any(node.slots for node in self._nodes)
         self._refuse_to_wait_for_ever(has_nodes)
 
     def _refuse_to_wait_for_ever(self, has_nodes: bool) -> None:
-        if self._scheduler.is_working or (not self._backlog.is_listed and not self._backlog.waiting):
+        has_news = self._scheduler.reports_received > self._reports_seen
+        self._reports_seen = self._scheduler.reports_received
+        if has_news or not (self._backlog.is_listed or self._backlog.waiting):
             self._idle_s = 0.0
             return
         if self._is_private and not has_nodes:

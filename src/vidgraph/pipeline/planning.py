@@ -31,6 +31,12 @@ class Plan:
         stored = writer.manifest.current.stages if writer.manifest else recipe.stages
         self.updating = stored != recipe.stages and bool(self._earlier)
         self.kept_tables = recipe.reusable_tables(stored) if self.updating else frozenset()
+        if self.updating and stored["tracks"]["input"] != recipe.stages["tracks"]["input"]:
+            raise UsageError(
+                f"{writer.folder.shown} was made from {stored['tracks']['input']}, and this run "
+                f"reads {recipe.stages['tracks']['input']}. Their video ids differ, so not even "
+                "--update can join them. Write to a new folder."
+            )
         if self.updating and not recipe.config.update:
             before, now = recipe.differences(stored)
             raise UsageError(

@@ -13,6 +13,7 @@ from vidgraph.pipeline.work import Outcome
 logger = logging.getLogger(__name__)
 
 _RATE_WINDOW_S = 60
+_FIRST_ESTIMATE_S = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +48,6 @@ class Tally:
         backlog = self._backlog
         return backlog.videos - self.statuses.total() if backlog.is_listed else None
 
-    def add_frames(self, frames: int) -> None:
-        self.frames += frames
-
     def add_video(self, video: Video, outcome: Outcome) -> None:
         status = outcome.row["status"]
         self.statuses[status] += 1
@@ -72,8 +70,9 @@ class Tally:
                 self._history.popleft()
             if share is not None:
                 self._first = self._first or (now, share)
-                if gained := max(share - self._first[1], 0):
-                    seconds_left = (1 - share) * (now - self._first[0]) / gained
+                elapsed_s, gained = now - self._first[0], share - self._first[1]
+                if gained > 0 and elapsed_s >= _FIRST_ESTIMATE_S:
+                    seconds_left = (1 - share) * elapsed_s / gained
         then, frames_then = self._history[0] if self._history else (now, 0)
         return Progress(
             videos_finished=finished,

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import ray
@@ -59,17 +59,14 @@ class Scheduler:
         )(process_bundle)
         self._running: dict[ray.ObjectRefGenerator, _Running] = {}
         self._last_turn = time.monotonic()
+        self.reports_received = 0
 
     @property
     def is_finished(self) -> bool:
         backlog = self._backlog
         return backlog.is_listed and not (backlog.waiting or backlog.unusable or self._running)
 
-    @property
-    def is_working(self) -> bool:
-        return any(running.has_started for running in self._running.values())
-
-    def turn(self, nodes: Sequence[Node], before_rows: Callable[[], None]) -> None:
+    def turn(self, nodes: Sequence[Node]) -> None:
         """Hand out work, then wait a moment for news and act on it."""
         self._dispatch(nodes)
         watched = [*self._running, *self._crew.pending()]
@@ -79,7 +76,6 @@ class Scheduler:
             time.sleep(_TURN_S)
         ready = set(ray.wait(watched, num_returns=len(watched), timeout=0)[0] if watched else ())
         self._crew.notice(ready)
-        before_rows()
         # Capped, so that the driver's own pauses are not taken for the tasks' silence.
         elapsed_s = min(time.monotonic() - self._last_turn, 1.0)
         self._last_turn = time.monotonic()
@@ -153,7 +149,8 @@ class Scheduler:
         if isinstance(report, VidgraphError):
             raise report
         running.has_started, running.silent_s, running.share = True, 0.0, report.share
-        self._tally.add_frames(report.frames)
+        self.reports_received += 1
+        self._tally.frames += report.frames
         self._collector.add_rows(report.rows)
         for outcome in report.outcomes:
             work = running.unfinished.pop(outcome.video_id)

@@ -130,6 +130,7 @@ class ModelServer:
         self._calls: queue.SimpleQueue[_Call] = queue.SimpleQueue()
         self._facts: Future[ModelFacts] = Future()
         self._taking = threading.Lock()
+        self._last_answer = 0.0
 
     def serve(self, loader: Loader, *, has_gpu: bool, threads: int) -> VidgraphError:
         """Returns only if the model cannot be loaded, so the driver learns at once of either
@@ -178,7 +179,9 @@ class ModelServer:
             else:
                 calls[0].answer.set_result((_portable(error), 0.0))
             return
-        busy_s = (time.perf_counter() - started) / model.callers
+        # Time that two batches share is counted once.
+        now = time.perf_counter()
+        busy_s, self._last_answer = now - max(started, self._last_answer), now
         total = max(sum(call.size for call in calls), 1)
         for call in calls:
             own = [next(answers) for _ in call.items]

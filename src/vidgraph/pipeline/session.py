@@ -21,7 +21,7 @@ _CONNECT_S = 10
 
 
 @contextmanager
-def ray_session(address: str | None, cpus: int | None) -> Iterator[bool]:
+def ray_session(address: str | None) -> Iterator[bool]:
     """Yields whether this Ray is private to the job. One that was running is left running."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield False
@@ -31,7 +31,7 @@ def ray_session(address: str | None, cpus: int | None) -> Iterator[bool]:
     address = address or (inherited if "://" not in inherited else "") or "local"
     with _keeping_sigterm_handler():
         if address == "local":
-            with local_ray(num_cpus=cpus):
+            with local_ray():
                 yield True
         else:
             with _joined(address):
@@ -46,7 +46,8 @@ def local_ray(**options: Any) -> Iterator[None]:
         import ray
 
         stack.callback(ray.shutdown)
-        real_home = {"HOME": str(Path.home())}
+        runtime_env = options.pop("runtime_env", {})
+        variables = {"HOME": str(Path.home())} | runtime_env.get("env_vars", {})
         # Workers that are started ahead lack the runtime environment, and would never be used.
         lean = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
         try:
@@ -54,11 +55,15 @@ def local_ray(**options: Any) -> Iterator[None]:
                 ray.init(
                     address="local",
                     include_dashboard=False,
-                    runtime_env={"env_vars": real_home},
+                    runtime_env=runtime_env | {"env_vars": variables},
                     **_QUIET | options,
                 )
         except Exception as error:  # Ray raises bare ones
             raise SetupError(f"Cannot start Ray: {_first_line(error)}") from error
+        # These hold no state, and `ray.shutdown` would wait a second for them.
+        node = ray._private.worker._global_node
+        for kill in (node.kill_monitor, node.kill_dashboard, node.kill_log_monitor):
+            stack.callback(kill, check_alive=False)
         yield
 
 

@@ -125,8 +125,9 @@ class Writer:
         """Add the videos as one part, in place of any earlier rows of theirs."""
         manifest, edition = self._draft()
         manifest.run = OpenRun(owner=Owner.this_process(), videos_left=videos_left)
-        if not self._updating:
-            manifest.update = None  # it shares tables that are about to change
+        assert self._updating or not manifest.update, (
+            "an update shares the tables that would change"
+        )
         part = manifest.next_part
         manifest.next_part += 1
         videos = sorted(videos, key=lambda video: video.entry.video_id)
@@ -143,6 +144,11 @@ class Writer:
                 self._write_file(edition, LEDGER, part, [entries_to_table(entries)])
             self._save(manifest)
         self.written.update((entry.video_id, entry) for entry in entries)
+
+    def give_up_update(self) -> None:
+        if self.manifest and self.manifest.update:
+            with self._reporting_faults():
+                self._save(replace(self.manifest, update=None))
 
     def finish(self) -> None:
         """Mark the run as ended and, if it was an update, put the new edition in place."""
