@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from vidgraph.schemas.boxes import box_area, intersection_area
 from vidgraph.schemas.frames import Detections, VideoInfo
 from vidgraph.schemas.settings.link import LinkSettings
 from vidgraph.schemas.tracks import Track, Tubelets
@@ -16,6 +17,9 @@ from vidgraph.stages.linking.tracker import ObjectTracker
 _PROBATION_S = 3.0
 # Frame times are rarely round: one second at 29.97 frames a second is 1.001 s. In analysed frames.
 _SLACK = 0.25
+# The share of the smaller of two boxes that lies in the other, if they are nested.
+_NESTED_SHARE = 0.8
+_CERTAIN_SCORE = 0.99
 
 
 @dataclass(slots=True)
@@ -126,9 +130,33 @@ class Linker:
         frame = self._held[-1]
         length_s = max(until_s - frame.detections.time_s, 1e-6)
         self._shot.length_s += length_s
-        confident = (frame.detections.scores >= self._settings.confident_score).tolist()
-        for trail, row in frame.seen:
-            trail.confident_s += length_s * confident[row]
+        for (trail, _), is_evidence in zip(frame.seen, self._evidence(frame), strict=True):
+            trail.confident_s += length_s * is_evidence
+
+    def _evidence(self, frame: _HeldFrame) -> list[bool]:
+        """Which of the frame's sightings, oldest track first, speak for an object of their own.
+
+        A box inside or around an older track of its class is mostly a part of that object, or that
+        object with a neighbour. It counts only if the detector is certain of it.
+        """
+        detections, rows = frame.detections, [row for _, row in frame.seen]
+        scores = detections.scores[rows]
+        confident = scores >= self._settings.confident_score
+        is_kept = np.array([trail.track_id is not None for trail, _ in frame.seen], bool)
+        doubted = np.flatnonzero(confident & ~is_kept & (scores < _CERTAIN_SCORE))
+        if len(doubted):
+            boxes, labels = (
+                detections.boxes_xyxy[rows],
+                detections.class_scores[rows].argmax(axis=1),
+            )
+            areas = box_area(boxes)
+            shared = intersection_area(boxes[doubted, None], boxes)
+            nested = shared > _NESTED_SHARE * np.minimum(areas[doubted, None], areas)
+            is_real = confident | [self._deserves_keeping(trail) for trail, _ in frame.seen]
+            older = np.arange(len(rows)) < doubted[:, None]
+            shadowed = nested & older & is_real & (labels[doubted, None] == labels)
+            confident[doubted] = ~shadowed.any(axis=1)
+        return confident.tolist()
 
     def _deserves_keeping(self, trail: _Trail) -> bool:
         needed_s = min(self._settings.min_seen_s, trail.shot.length_s / 2)

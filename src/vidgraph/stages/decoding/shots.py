@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import av
 import numpy as np
@@ -18,11 +19,19 @@ _BLOCK = 8
 _SEARCH = 5
 # How far before and after a change it looks. A flash is over within this time.
 _CONTEXT_S = 0.25
+_MIN_CONTEXT_FRAMES = 4
 _MAX_CONTEXT_FRAMES = 16
+_SLIDE_S = 0.4
 # Differences are in levels of 255, averaged over a thumbnail.
-_MIN_CHANGE = 10.0
-_MIN_UNEXPLAINED = 7.0
-_MIN_SPIKE = 2.0
+_MIN_CHANGE = 8.0
+_MIN_UNEXPLAINED = 4.0
+# Shares of the pictures' contrast.
+_MIN_UNEXPLAINED_SHARE = 0.4
+_SLIDE_UNEXPLAINED_SHARE = 0.8
+# Multiples of the differences between other frames nearby.
+_RETURN_SHARE = 0.65
+_MIN_SPIKE = 1.4
+_MIN_UNEXPLAINED_SPIKE = 1.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +63,10 @@ def mark_cuts(frames: Iterable[SourceFrame]) -> Iterator[tuple[SourceFrame, bool
         # Only a large change has to wait for what follows it.
         while waiting and (
             waiting[0][1].change <= _MIN_CHANGE
-            or frame.time_s - waiting[0][1].time_s > _CONTEXT_S
+            or (
+                frame.time_s - waiting[0][1].time_s > _CONTEXT_S
+                and len(waiting) >= _MIN_CONTEXT_FRAMES
+            )
             or len(waiting) > _MAX_CONTEXT_FRAMES
         ):
             yield decide()
@@ -81,22 +93,47 @@ class _Thumbnailer:
         return thumbnail.to_ndarray().astype(np.int16)
 
 
+def _context(glances: list[_Glance]) -> list[_Glance]:
+    """The first few of `glances`, which lead away from a change."""
+    near = sum(abs(glance.time_s - glances[0].time_s) <= _CONTEXT_S for glance in glances)
+    return glances[: max(near, _MIN_CONTEXT_FRAMES)]
+
+
 def _is_cut(past: list[_Glance], coming: list[_Glance]) -> bool:
-    last, first = past[-1], coming[0]
-    before = [glance for glance in past if last.time_s - glance.time_s <= _CONTEXT_S]
-    after = [glance for glance in coming if glance.time_s - first.time_s <= _CONTEXT_S]
-    # Fast motion changes every frame, and a cut only one. The second largest change around
-    # leaves room for one more cut close by.
-    around = sorted(glance.change for glance in (*before, *after[1:]))
-    if len(around) > 2 and first.change < _MIN_SPIKE * around[-2]:
+    before, after = _context(past[::-1]), _context(coming)
+    last, first = before[0], after[0]
+    contrast = (_contrast(last) + _contrast(first)) / 2
+    # In a slide show every frame may be a new shot, so its neighbours say nothing.
+    is_slide = first.time_s - last.time_s > _SLIDE_S
+    # Fast motion changes every frame, and a cut only one.
+    usual_change = _runner_up(glance.change for glance in (*before, *after[1:]))
+    if not is_slide and first.change < _MIN_SPIKE * usual_change:
         return False
+    unexplained = _unexplained(last, first)
+    if unexplained < max(_MIN_UNEXPLAINED, _MIN_UNEXPLAINED_SHARE * contrast):
+        return False
+    if is_slide and unexplained > _SLIDE_UNEXPLAINED_SHARE * contrast:
+        return True
     # After a flash, or something that sweeps past the lens, the old picture comes back.
-    pairs = [(last, later) for later in after] + [(earlier, first) for earlier in before[:-1]]
-    return all(_unexplained(old.thumbnail, new.thumbnail) > _MIN_UNEXPLAINED for old, new in pairs)
+    across = [(last, later) for later in after[1:]] + [(earlier, first) for earlier in before[1:]]
+    if any(_unexplained(*pair) < _RETURN_SHARE * unexplained for pair in across):
+        return False
+    usual = _runner_up(_unexplained(*pair) for pair in (*pairwise(before), *pairwise(after)))
+    return unexplained >= _MIN_UNEXPLAINED_SPIKE * usual
 
 
-def _unexplained(old: np.ndarray, new: np.ndarray) -> float:
+def _contrast(glance: _Glance) -> float:
+    return float(np.abs(glance.thumbnail - glance.thumbnail.mean(axis=(0, 1))).mean())
+
+
+def _runner_up(changes: Iterable[float]) -> float:
+    """The second largest, which leaves room for one more cut close by."""
+    return sorted([0.0, 0.0, *changes])[-2]
+
+
+def _unexplained(earlier: _Glance, later: _Glance) -> float:
     """The typical block's difference, once motion and a change of exposure are allowed for."""
+    old, new = earlier.thumbnail, later.thumbnail
     gain = np.clip((new.mean() + 1) / (old.mean() + 1), 1 / 3, 3) ** 0.5
     padded = np.pad(
         (old * gain).astype(np.float32), ((_SEARCH,) * 2, (_SEARCH,) * 2, (0, 0)), "edge"

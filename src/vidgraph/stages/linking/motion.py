@@ -9,10 +9,10 @@ import numpy as np
 _BOX_NOISE = 0.05
 _INITIAL_SPEED_PER_S = 1.0
 _ACCELERATION = 1.0  # of the speed, after one second
-_SHAKE = 0.15  # of the position, after one second
+_SHAKE = 0.25  # of the position, after one second
 # Things turn and stop, so an unobserved speed fades over about this long.
 _SPEED_MEMORY_S = 1.5
-_SIZE_GAIN = 0.7
+_SIZE_GAIN = 0.5
 
 
 class State(NamedTuple):
