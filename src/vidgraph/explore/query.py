@@ -1,0 +1,224 @@
+"""Turns patterns and filters into SQL over `relations`. Users' text travels only as parameters."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import pyarrow as pa
+
+from vidgraph.explore.database import Database, one_of
+from vidgraph.explore.patterns import (
+    ANYWHERE,
+    ROLES,
+    Pattern,
+    UnknownWordError,
+    Vocabulary,
+    parse_pattern,
+)
+from vidgraph.schemas.errors import UsageError, suggest
+from vidgraph.schemas.vocabulary import KINDS
+
+MAX_PATTERNS = 8
+FILE_NAME_SQL = r"regexp_extract(uri, '[^/\\]*$')"
+_MODELS = ("social-fabric", "tempura")
+_TRIPLET_COLUMNS = ("subject_id", "subject", "predicate", "object", "object_id", "kind", "model")
+_KEYS = {"subject": "subject_id", "predicate": "predicate", "object": "object_id"}
+
+
+def kind_rank_sql(column: str) -> str:
+    """Sorts actions before spatial and comparative relations."""
+    ranks = " ".join(f"WHEN '{kind}' THEN {rank}" for rank, kind in enumerate(KINDS))
+    return f"CASE {column} {ranks} END"
+
+
+def triplet_suffixes(columns: Iterable[str]) -> list[str]:
+    """What the columns of each pattern end in: nothing for the first, then `_2`, `_3`."""
+    return [match[1] for name in columns if (match := re.fullmatch(r"object_id(_\d+|)", name))]
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """Times and durations apply to the span that all patterns share; the rest to each pattern."""
+
+    video_ids: list[str] | None = None
+    start_s: float | None = None
+    end_s: float | None = None
+    min_duration_s: float | None = None
+    max_duration_s: float | None = None
+    min_score: float | None = None
+    kind: str | Sequence[str] | None = None
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_score is not None and not 0 <= self.min_score <= 1:
+            raise UsageError(f"A score lies between 0 and 1, but the minimum is {self.min_score}.")
+        for low, high, what in (
+            (self.start_s, self.end_s, "start and end"),
+            (self.min_duration_s, self.max_duration_s, "shortest and longest duration"),
+        ):
+            if not 0 <= (low or 0) <= (math.inf if high is None else high):
+                raise UsageError(f"The {what} must be in order and from 0, not {low} and {high}.")
+
+
+def _choose(given: str | Sequence[str], known: Sequence[str], what: str) -> list[str]:
+    listed = given if isinstance(given, str) else ",".join(given)
+    chosen = [name.strip().lower().replace("_", "-") for name in listed.split(",")]
+    for name in chosen:
+        if name not in known:
+            raise UsageError(f"Unknown {what} {name!r}. {suggest(name, known)}")
+    return chosen
+
+
+class _Statement:
+    """Collects the conditions of one query, and the values that they refer to."""
+
+    def __init__(self) -> None:
+        self.conditions: list[str] = []
+        self.values: dict[str, Any] = {}
+
+    def bind(self, value: Any) -> str:
+        name = f"v{len(self.values)}"
+        self.values[name] = value
+        return name
+
+    def among(self, column: str, names: Sequence[str]) -> str:
+        if len(names) > 200:
+            return one_of(column, self.bind(list(names)), list(names))
+        return f"{column} IN ({', '.join(f'${self.bind(name)}' for name in names)})"
+
+    def compare(self, expression: str, value: float | None, type_: str = "DOUBLE") -> None:
+        if value is not None:
+            self.conditions.append(f"{expression} ${self.bind(value)}::{type_}")
+
+
+def _match_terms(statement: _Statement, patterns: Sequence[Pattern]) -> None:
+    bound: dict[str, str] = {}
+    for index, pattern in enumerate(patterns):
+        for term in pattern:
+            if term.names is not None:
+                roles = ROLES if term.role == ANYWHERE else [term.role]
+                tests = [statement.among(f"r{index}.{role}", sorted(term.names)) for role in roles]
+                statement.conditions.append(f"({' OR '.join(tests)})")
+            if term.variable:
+                column = f"r{index}.{_KEYS[term.role]}"
+                first = bound.setdefault(term.variable, column)
+                if first.endswith("_id") != column.endswith("_id"):
+                    raise UsageError(f"?{term.variable} cannot be both a track and a predicate.")
+                if first != column:
+                    statement.conditions.append(f"{column} = {first}")
+    tracks = [column for column in bound.values() if column.endswith("_id")]
+    statement.conditions += [f"{first} != {second}" for first, second in combinations(tracks, 2)]
+
+
+def build_query(
+    patterns: Sequence[Pattern], filters: Filters, limit: int | None
+) -> tuple[str, dict[str, Any]]:
+    aliases = [f"r{index}" for index in range(len(patterns))]
+    suffixes = ["", *(f"_{number}" for number in range(2, len(patterns) + 1))]
+
+    def over_all(function: str, column: str) -> str:
+        columns = ", ".join(f"{alias}.{column}" for alias in aliases)
+        return f"{function}({columns})" if len(aliases) > 1 else columns
+
+    start, end = over_all("greatest", "start_s"), over_all("least", "end_s")
+    statement = _Statement()
+    _match_terms(statement, patterns)
+    for first, second in combinations(aliases, 2):
+        statement.conditions.append(
+            f"{first}.video_id = {second}.video_id "
+            f"AND {first}.start_s < {second}.end_s AND {second}.start_s < {first}.end_s"
+        )
+    for alias in aliases:
+        for column, names in (
+            ("video_id", filters.video_ids),
+            ("kind", filters.kind and _choose(filters.kind, KINDS, "kind")),
+            ("model", filters.model and _choose(filters.model, _MODELS, "model")),
+        ):
+            if names:
+                statement.conditions.append(statement.among(f"{alias}.{column}", names))
+        # Scores are stored in single precision, where 0.7 is a little less than 0.7.
+        statement.compare(f"{alias}.score >=", filters.min_score, "FLOAT")
+    statement.compare(f"{end} >", filters.start_s)
+    statement.compare(f"{start} {'<=' if filters.start_s == filters.end_s else '<'}", filters.end_s)
+    # Rounded, so that the span from 0.4 to 1.4 lasts one second.
+    statement.compare(f"round({end} - {start}, 6) >=", filters.min_duration_s)
+    statement.compare(f"round({end} - {start}, 6) <=", filters.max_duration_s)
+
+    triplets = [
+        f"{alias}.{column} AS {column}{suffix}"
+        for alias, suffix in zip(aliases, suffixes, strict=True)
+        for column in _TRIPLET_COLUMNS
+    ]
+    ties = ("subject_id", "predicate", "object_id", "model")
+    order = [
+        *(kind_rank_sql(f"kind{suffix}") for suffix in suffixes),
+        "score DESC, video_id, start_s, end_s",
+        *(f"{column}{suffix}" for suffix in suffixes for column in ties),
+    ]
+    ordered = f"ORDER BY {', '.join(order)}"
+    sql = f"""
+        WITH matches AS (
+            SELECT r0.video_id, {start} AS start_s, {end} AS end_s,
+                {over_all("greatest", "start_frame")} AS start_frame,
+                {over_all("least", "end_frame")} AS end_frame,
+                {", ".join(triplets)}, {over_all("least", "score")} AS score
+            FROM {", ".join(f"relations AS {alias}" for alias in aliases)}
+            WHERE {" AND ".join(statement.conditions) or "true"}
+        ), hits AS (FROM matches {"" if limit is None else f"{ordered} LIMIT {limit:d}"})
+        SELECT video_id, {FILE_NAME_SQL} AS file, hits.* EXCLUDE (video_id), uri
+        FROM hits JOIN videos USING (video_id) {ordered}
+    """
+    return sql, statement.values
+
+
+class PatternQueries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def run(
+        self, texts: Sequence[str], filters: Filters, limit: int | None
+    ) -> pa.RecordBatchReader:
+        if len(texts) > 1 and all(len(text.split()) == 1 for text in texts):
+            texts = [" ".join(texts)]  # one pattern, typed without quotes
+        if len(texts) > MAX_PATTERNS:
+            raise UsageError(f"A query joins up to {MAX_PATTERNS} patterns, not {len(texts)}.")
+        if limit is not None and limit < 0:
+            raise UsageError(f"The limit must be 0 or more, not {limit}.")
+        patterns = [self._parse(text) for text in texts] or [()]
+        sql, values = build_query(patterns, filters, limit and min(limit, 2**62))
+        return self._database.stream(sql, ["relations", "videos"], values)
+
+    def _parse(self, text: str) -> Pattern:
+        try:
+            return parse_pattern(text, self._in_relations)
+        except UnknownWordError:
+            # A word that the models know is no mistake: it has no match in this corpus.
+            return parse_pattern(text, self._known_to_models)
+
+    @cached_property
+    def _in_relations(self) -> Vocabulary:
+        columns = [
+            f"(SELECT list(name) FROM (SELECT DISTINCT {role} AS name FROM relations))"
+            for role in ROLES
+        ]
+        found = self._database.fetch(f"SELECT {', '.join(columns)}", ["relations"])
+        subjects, predicates, objects = (frozenset(c[0].as_py() or ()) for c in found.columns)
+        return Vocabulary(subjects | objects, predicates)
+
+    @cached_property
+    def _known_to_models(self) -> Vocabulary:
+        from vidgraph.models.catalog import parse_checkpoint
+
+        tracked = self._database.fetch("SELECT DISTINCT label FROM tracks", ["tracks"])
+        labels = self._in_relations.labels | set(tracked["label"].to_pylist())
+        predicates = self._in_relations.predicates
+        snapshot = self._database.snapshot
+        for model in snapshot.models:
+            info = parse_checkpoint(snapshot.checkpoint(model)).info
+            labels |= set(info.classes)
+            predicates |= set(info.predicates)
+        return Vocabulary(labels, predicates)

@@ -1,0 +1,96 @@
+// The graph of the current moment: the best relation of each pair, between tracks on a ring.
+"use strict";
+
+const GRAPH_NODES = 8;
+const GRAPH_EDGES = 8;
+
+class Graph {
+  constructor(onPick, onResize) {
+    this.onPick = onPick;
+    this.size = [0, 0];
+    new ResizeObserver(([{ contentRect }]) => {
+      this.size = [contentRect.width, contentRect.height];
+      onResize();
+    }).observe(byId("graph-well"));
+  }
+
+  // `relations` come best first.
+  draw(trackIds, relations, picked) {
+    const nodes = new Set();
+    const edges = new Map();
+    for (const relation of relations) {
+      const { subjectId, objectId } = relation;
+      if (edges.size === GRAPH_EDGES) break;
+      const fits = nodes.size + !nodes.has(subjectId) + !nodes.has(objectId) <= GRAPH_NODES;
+      // With few tracks there is room for an edge each way.
+      const key = trackIds.length <= 3 ? [subjectId, objectId].join() : pairKey(relation);
+      if (!fits || edges.has(key)) continue;
+      edges.set(key, relation);
+      nodes.add(subjectId).add(objectId);
+    }
+    for (const id of trackIds) if (nodes.size < GRAPH_NODES && (!edges.size || trackIds.length <= GRAPH_NODES)) nodes.add(id);
+    const counted = edges.size < relations.length ? `best ${edges.size} of ` : "";
+    byId("moment-count").textContent = `${plural(trackIds.length, "track")} · ${counted}${plural(relations.length, "relation")}`;
+
+    const state = [this.size, [...nodes], [...edges.values()].map((edge) => edge.rank), picked?.rank].join("|");
+    if (state === this.state) return;
+    this.state = state;
+    this.paint(this.arrange([...nodes], [...edges.values()]), [...edges.values()], picked);
+  }
+
+  // Related tracks become neighbours on the ring. Starting from the lowest id keeps it steady.
+  arrange(ids, edges) {
+    const byNumber = (a, b) => a - b;
+    const order = new Set();
+    const visit = (id) => {
+      if (order.has(id)) return;
+      order.add(id);
+      const ends = edges.map((edge) => [edge.subjectId, edge.objectId]).filter((pair) => pair.includes(id));
+      ends.flat().sort(byNumber).forEach(visit);
+    };
+    ids.sort(byNumber).forEach(visit);
+    const [width, height] = this.size;
+    const radii = order.size > 1 ? [width / 2 - 58, height / 2 - 30] : [0, 0];
+    const start = order.size === 2 ? -0.72 * Math.PI : -Math.PI / 2;
+    return new Map([...order].map((id, index) => {
+      const angle = start + (2 * Math.PI * index) / order.size;
+      return [id, [width / 2 + radii[0] * Math.cos(angle), height / 2 + radii[1] * Math.sin(angle)]];
+    }));
+  }
+
+  paint(positions, edges, picked) {
+    const labels = new Labels(...this.size);
+    const plates = new Map();
+    for (const [id, position] of positions) {
+      labels.place(id, data.tracks[id].name, () => [position], { needed: true, class: "label node", fill: data.tracks[id].colour });
+      plates.set(id, labels.taken.at(-1));
+    }
+    const curves = edges.map((edge) => {
+      const [from, to] = [positions.get(edge.subjectId), positions.get(edge.objectId)];
+      const twoWay = edges.some((other) => other !== edge && pairKey(other) === pairKey(edge));
+      const bend = twoWay ? 64 / Math.hypot(to[0] - from[0], to[1] - from[1]) : 0.08;
+      const [x, y] = between(from, to, 0.5);
+      const control = [x + bend * (to[1] - from[1]), y - bend * (to[0] - from[0])];
+      const at = (share) => between(between(from, control, share), between(control, to, share), share);
+      const outside = (id) => ([px, py]) => {
+        const [x1, y1, x2, y2] = plates.get(id);
+        return px < x1 - 4 || px > x2 + 4 || py < y1 - 4 || py > y2 + 4;
+      };
+      const points = Array.from({ length: 101 }, (_, step) => at(step / 100))
+        .filter(outside(edge.subjectId)).filter(outside(edge.objectId));
+      if (points.length > 2) labels.keepClear(points.at(-1), 9);
+      return { edge, at, points, look: `${edge.kind}${edge === picked ? " picked" : ""}` };
+    });
+    const shapes = curves.filter(({ points }) => points.length > 2).map(({ points, look }) =>
+      svg("g", { class: `edge ${look}` },
+        svg("polyline", { points: points.slice(0, -1).join(" ") }),
+        svg("path", { d: arrowHead(points.at(-3), points.at(-1), 9) })));
+    for (const { edge, at, look } of curves) {
+      const centres = () => [0.5, 0.42, 0.58, 0.34, 0.66, 0.26, 0.74].map(at);
+      labels.place(edge, readable(edge.predicate), centres, { needed: true, class: `label predicate ${look}`, onclick: () => this.onPick(edge) })
+        .append(svg("title", {}, describe(edge)));
+    }
+    if (!positions.size) shapes.push(svg("text", { class: "empty", x: "50%", y: "50%" }, "Nothing in view"));
+    byId("graph").replaceChildren(...shapes, ...labels.nodes);
+  }
+}

@@ -1,0 +1,141 @@
+"""How each video's pictures reach its page: as a copy, a preview, a link, or not at all."""
+
+import hashlib
+import math
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from vidgraph.explore.destinations import replacing
+from vidgraph.explore.render.encode import write_mp4
+from vidgraph.explore.render.footage import read_pictures
+from vidgraph.explore.report.site import Site
+from vidgraph.explore.sources import Source, find_source, has_pixels
+from vidgraph.explore.videos import Video
+from vidgraph.schemas.errors import VideoError
+from vidgraph.stages.decoding.container import VideoFile
+from vidgraph.store.filesystems import is_remote
+
+MAX_VIDEOS = 200
+MAX_BYTES = 2 << 30
+MAX_ENCODED_S = 300
+_PREVIEW_SIDE = 960
+_PREVIEW_QUALITY = 25
+_POSTER_SIDE = 480
+_LINKED_SUFFIXES = (".mp4", ".m4v", ".mov", ".webm")
+_MAX_START_S = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """Addresses as a video's page needs them."""
+
+    url: str | None = None
+    poster: str | None = None  # relative to the report's folder
+    note: str | None = None  # why there is no video, or what to say if it does not play
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _plays_as_analysed(source: Source, video: Video) -> bool:
+    """Whether every browser shows this file with the tables' clock and picture."""
+    with source.open() as data:
+        file = VideoFile(data)
+        with file.container as container:
+            codec = file.stream.codec_context
+            sound = {a.codec_context and a.codec_context.name for a in container.streams.audio}
+            return (
+                video.status == "done"
+                and file.format_name == "mov"
+                and len(container.streams.video) == 1
+                and codec.name == "h264"
+                and codec.pix_fmt in ("yuv420p", "yuvj420p")
+                and abs((file.stream.start_time or 0) * (file.stream.time_base or 0)) < _MAX_START_S
+                and sound <= {"aac", "mp3float"}
+            )
+
+
+def _shrink(rgb: np.ndarray, side: int) -> Image.Image:
+    image = Image.fromarray(rgb)
+    if (scale := side / max(image.size)) >= 1:
+        return image
+    width, height = (max(2, 2 * round(length * scale / 2)) for length in image.size)
+    return image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1.0)
+
+
+class MediaFolder:
+    """With `auto`, videos are included until a budget is spent. The rest play where they lie."""
+
+    def __init__(self, site: Site, mode: str, sizes_when_run: Mapping[str, int]) -> None:
+        self._site = site
+        self._mode = mode
+        self._sizes_when_run = sizes_when_run
+        budgets = (MAX_VIDEOS, MAX_BYTES, MAX_ENCODED_S) if mode == "auto" else (math.inf,) * 3
+        self._videos_left, self._bytes_left, self._encoded_s_left = map(float, budgets)
+        self._left_out = 0
+        self._faults: list[str] = []
+
+    def add(self, video: Video, poster_s: float) -> Media:
+        if not has_pixels(video):
+            return Media(note="This run had tracks but no video.")
+        if self._mode == "none":
+            return Media(note="This report was made without videos.")
+        suffix = PurePosixPath(video.uri).suffix.lower()
+        can_link = not is_remote(video.uri) and suffix in _LINKED_SUFFIXES
+        try:
+            if can_link or self._videos_left:
+                source = find_source(video.uri, self._sizes_when_run.get(video.video_id))
+            if self._videos_left and (included := self._include(video, source, poster_s)):
+                return included
+        except VideoError as error:
+            self._faults.append(f"{video.name}: {error}")
+            return Media(note=str(error))
+        self._left_out += 1
+        url = Path(source.path).as_uri() if can_link else None
+        return Media(url, note="This video is not included in the report.")
+
+    def warnings(self) -> Iterator[str]:
+        if self._faults:
+            count = len(self._faults)
+            yield f"{count:,} of the pages show boxes without pictures, such as {self._faults[0]}"
+        if self._left_out:
+            yield (
+                f"To keep the report small, {self._left_out:,} of the videos are not in it. Local "
+                "MP4, MOV and WebM files still play on this computer. --media all includes all."
+            )
+
+    def _include(self, video: Video, source: Source, poster_s: float) -> Media | None:
+        # A file of this name is whole and current, so a second report reuses it.
+        identity = f"{video.video_id} {video.frame_count} {source.size} {source.modified_ns}"
+        name = f"media/{short_hash(identity)}.mp4"
+        as_it_is = source.size <= self._bytes_left and _plays_as_analysed(source, video)
+        if as_it_is:
+            self._bytes_left -= source.size
+        elif video.duration_s <= self._encoded_s_left:
+            self._encoded_s_left -= video.duration_s
+        else:
+            return None
+        self._videos_left -= 1
+
+        poster = f"media/{short_hash(f'{identity} {poster_s}')}.jpg"
+        if not (path := self._site.claim(poster)).exists():
+            if (picture := next(read_pictures(video, source, poster_s), None)) is None:
+                raise VideoError("The video is shorter than the one that was run.")
+            with replacing(path) as temporary:
+                _shrink(picture[1], _POSTER_SIDE).save(temporary, "JPEG", quality=80)
+        if not (path := self._site.claim(name)).exists():
+            with replacing(path) as temporary:
+                if as_it_is:
+                    with source.open() as data, temporary.open("wb") as copy:
+                        shutil.copyfileobj(data, copy, 8 << 20)
+                else:
+                    pictures = read_pictures(video, source)
+                    small = ((t, np.asarray(_shrink(rgb, _PREVIEW_SIDE))) for t, rgb in pictures)
+                    write_mp4(small, temporary, fps=video.fps, quality=_PREVIEW_QUALITY)
+        return Media(f"../{name}", poster, "This browser cannot play the video.")

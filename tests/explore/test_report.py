@@ -1,0 +1,71 @@
+"""What the report writes. test_report_browser.py drives its pages."""
+
+import pytest
+from support.corpora import STREET, film, video_tables, write_filmed
+from support.outputs import write_output
+from support.videos import write_video
+
+import vidgraph
+from vidgraph.explore.report import media
+from vidgraph.schemas.errors import UsageError
+
+
+def test_a_folder_that_is_not_a_report_is_left_alone(tmp_path):
+    out, source = write_filmed(tmp_path)
+    corpus = vidgraph.open(out)
+    before = sorted(tmp_path.rglob("*"))
+    for folder, message in [
+        (tmp_path, "not a vidgraph report"),
+        (out, "belongs to the output folder"),
+        (out / "videos", "belongs to the output folder"),
+        (source, "is a file"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            corpus.report(folder)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_second_report_replaces_only_its_own_files(sample, tmp_path):
+    sample.report(tmp_path)
+    (tmp_path / "videos" / "mine.mp4").write_text("mine")
+    assert len(list(tmp_path.glob("videos/*.html"))) == 4
+    sample.report(tmp_path, video="park")
+    assert sorted(path.suffix for path in (tmp_path / "videos").iterdir()) == [".html", ".mp4"]
+
+
+def test_a_playable_video_is_copied_once_and_can_be_taken_out_again(tmp_path):
+    out, source = write_filmed(tmp_path)
+    corpus, folder = vidgraph.open(out), out / "report"
+    corpus.report(folder)
+    (copy,) = folder.glob("media/*.mp4")
+    assert copy.read_bytes() == source.read_bytes()
+    first = copy.stat()
+    corpus.report(folder)
+    assert copy.stat().st_mtime_ns == first.st_mtime_ns
+    corpus.report(folder, media="none")
+    assert not list(folder.glob("media/*"))
+    assert not any(str(tmp_path) in page.read_text() for page in folder.rglob("*.html"))
+
+
+def test_a_large_corpus_is_not_encoded_unless_asked(tmp_path, monkeypatch, cli):
+    monkeypatch.setattr(media, "MAX_ENCODED_S", 1.5)
+    videos = []
+    for index in range(3):
+        source = write_video(tmp_path / f"{index}.avi", film(STREET, duration_s=1), codec="mpeg4")
+        videos.append(video_tables(f"v{index}", source, STREET[:1], duration_s=1))
+    out, folder = write_output(tmp_path / "out", videos), tmp_path / "report"
+    status, output, remark = cli("report", out, "-o", folder)
+    assert (status, output) == (0, f"{(folder / 'index.html').as_uri()}\n")
+    assert "2 of the videos are not in it" in remark
+    assert len(list(folder.glob("media/*.mp4"))) == 1
+    assert cli("report", out, "-o", folder, "--media", "all")[2] == ""
+    assert len(list(folder.glob("media/*.mp4"))) == 3
+
+
+def test_a_changed_source_is_named_and_not_shown(tmp_path, cli):
+    out, source = write_filmed(tmp_path)
+    write_video(source, film(STREET, duration_s=1))
+    status, _, remark = cli("report", out, "-o", tmp_path / "report")
+    assert status == 0
+    assert "street.mp4: The video has changed since the run" in remark
+    assert not list(tmp_path.glob("report/media/*"))
