@@ -1,10 +1,13 @@
 """Small generated videos."""
 
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 from PIL import Image
+
+from vidgraph.stages.decode import VideoReader
 
 
 def scenery(seed, width=160, height=96):
@@ -38,16 +41,17 @@ def write_video(
     """Encode RGB pictures. `prepare(stream)` may set the stream up before the first one."""
     with av.open(str(path), "w", container_options=container_options) as container:
         stream = container.add_stream(codec, rate=Fraction(fps).limit_denominator(1001))
-        stream.pix_fmt = pixel_format
-        stream.options = options or (
+        encoder = stream.codec_context
+        encoder.pix_fmt = pixel_format
+        encoder.options = options or (
             {"preset": "veryfast", "crf": "16"} if codec == "libx264" else {}
         )
-        stream.thread_count = 1
-        tick = Fraction(1, 1000) if times_s is not None else 1 / stream.codec_context.framerate
-        stream.codec_context.time_base = tick
+        encoder.thread_count = 1
+        tick = Fraction(1, 1000) if times_s is not None else 1 / encoder.framerate
+        encoder.time_base = tick
         for index, picture in enumerate(pictures):
             if index == 0:
-                stream.height, stream.width = picture.shape[:2]
+                encoder.height, encoder.width = picture.shape[:2]
                 if prepare:
                     prepare(stream)
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
@@ -56,3 +60,10 @@ def write_video(
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def read_video(source, *, fps=5, **options):
+    """The exhausted reader of a path or an open file, and its analysed frames."""
+    source = str(source) if isinstance(source, Path) else source
+    with VideoReader(source, fps=fps, **options) as reader:
+        return reader, [frame for group in reader.groups() for frame in group.frames]

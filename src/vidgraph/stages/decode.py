@@ -66,9 +66,10 @@ class VideoReader:
                 raise VideoError(f"No frame can be decoded. {self._source.error or ''}".strip())
             self._frames = chain([first], frames)
             self._display = Display(first.picture)
-            rate, duration_s = self._source.stated_rate, file.stated_duration_s or 0.0
-            frame_count = file.stream.frames or round(duration_s * rate)
+            frame_count, duration_s = file.stated_length()
             self._resources = stack.pop_all()
+        rate = self._source.stated_rate
+        frame_count = frame_count or round(duration_s * rate)
         self.info = VideoInfo(
             self._display.width, self._display.height, rate, frame_count, duration_s
         )
@@ -126,7 +127,7 @@ class VideoReader:
         stated_end_s = source.start_s + source.count / source.stated_rate
         if abs(stated_end_s - end_s) <= _ROUNDING_S:
             fps, end_s = source.stated_rate, stated_end_s
-        return replace(self.info, fps=fps, frame_count=source.count, duration_s=end_s)
+        return replace(self.info, fps=fps, frame_count=source.count, duration_s=round(end_s, 9))
 
 
 def displayed_frames(

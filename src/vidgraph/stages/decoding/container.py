@@ -2,13 +2,14 @@
 
 import os
 from types import SimpleNamespace
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
 
 from vidgraph.schemas.errors import VideoError
+from vidgraph.stages.decoding import truncation
 
 MAX_PIXELS = 8192 * 8192
 MAX_SIDE = 16384
@@ -30,8 +31,10 @@ _SIGNATURES = (
     ((b"git-lfs.github",), "a Git LFS pointer; `git lfs pull` fetches the video"),
     ((b"ftyp",), "an MP4 or MOV without a readable index (moov atom), perhaps cut short"),
 )
-_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
-_DURATION_SLACK_S = 1.0
+# PyAV 18 fails on a title that is not UTF-8 unless told not to. PyAV 19 has no such argument.
+_LENIENT_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+)
 
 
 def check_picture_size(width: int, height: int) -> None:
@@ -50,7 +53,7 @@ class VideoFile:
         if not self._size:
             raise VideoError("The file is empty.")
         file.seek(0)
-        self._head = file.read(1024)
+        self._head = file.read(truncation.HEAD_BYTES)
         file.seek(0)
         self.container = self._open(file)
         try:
@@ -59,6 +62,7 @@ class VideoFile:
             self.container.close()
             raise
         self.format_name = self.container.format.name.split(",")[0]
+        self._file = file
 
     def _open(self, file: BinaryIO) -> InputContainer:
         # Without a name, FFmpeg judges by content alone, and sees no pattern in `100%d.jpg`.
@@ -70,8 +74,8 @@ class VideoFile:
                 container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none"},
                 # Probing decodes a frame. This keeps it from allocating an absurd one.
                 options={"max_pixels": str(4 * MAX_PIXELS)},
-                metadata_errors="replace",
                 buffer_size=1 << 18,
+                **_LENIENT_METADATA,
             )
         except av.FFmpegError as error:
             for marks, kind in _SIGNATURES:
@@ -93,47 +97,32 @@ class VideoFile:
             key=lambda stream: (
                 stream.frames != 1,
                 bool(stream.disposition & Disposition.default),
-                stream.width * stream.height,
+                stream.codec_context.width * stream.codec_context.height,
             ),
         )
-        check_picture_size(stream.width, stream.height)
+        check_picture_size(stream.codec_context.width, stream.codec_context.height)
         # Decoders pad their buffers, so this limit on later frames is a little wider.
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS * 9 // 8)}
         return stream
 
-    @property
-    def stated_duration_s(self) -> float | None:
-        if self.stream.duration and self.stream.time_base:
-            return float(self.stream.duration * self.stream.time_base)
-        return self.container.duration / av.time_base if self.container.duration else None
+    def stated_length(self) -> tuple[int, float]:
+        """The header's frame count and duration in seconds. Either is 0 if unknown."""
+        stream = self.stream
+        if stream.frames >= self._size:  # an AVI that was written to a pipe states a billion
+            return 0, 0.0
+        if stream.duration and stream.time_base:
+            return stream.frames, max(float(stream.duration * stream.time_base), 0)
+        return stream.frames, max((self.container.duration or 0) / av.time_base, 0)
 
-    def is_cut_short(self, last_packet_end_s: float) -> bool:
-        """Whether the header promises more than was there. Most demuxers just stop, silently.
-
-        `last_packet_end_s` is over all streams, since the sound may outlast the picture.
-        """
-        stated_size = self._stated_size()
-        if stated_size is not None and stated_size > self._size:
+    def is_cut_short(self, packets_end_s: float) -> bool:
+        """Call it once every packet is read, with the time at which the last one ends."""
+        stated_size = truncation.stated_size(self.format_name, self._head, self.stream)
+        if (stated_size or 0) > self._size or truncation.lacks_end_mark(
+            self.format_name, self._file
+        ):
             return True
-        # A download that was allocated in advance has its full size and ends in zeros. A live
-        # Matroska recording states no size, and its duration is a guess.
-        states_duration = self.format_name in ("flv", "asf", "mxf") or (
-            self.format_name in ("matroska", "avi") and stated_size is not None
+        # A download that was allocated in advance has its full size and ends in zeros.
+        states_duration = self.format_name in ("flv", "mxf") or (
+            self.format_name in ("matroska", "avi", "asf") and stated_size is not None
         )
-        duration_s = (self.container.duration or 0) / av.time_base
-        return states_duration and duration_s > last_packet_end_s + _DURATION_SLACK_S
-
-    def _stated_size(self) -> int | None:
-        if self.format_name == "mov" and len(entries := self.stream.index_entries):
-            last = entries[len(entries) - 1]
-            return last.pos + last.size
-        if self.format_name == "avi":
-            riff_size = int.from_bytes(self._head[4:8], "little")
-            return riff_size if 0 < riff_size < 0xFFFFFFFF else None
-        if self.format_name == "matroska" and (rest := self._head.partition(_MATROSKA_SEGMENT)[2]):
-            # An EBML number: leading zeros give its length, and all ones mean "unknown".
-            length = 9 - rest[0].bit_length()
-            unknown = (1 << 7 * length) - 1
-            size = int.from_bytes(rest[:length]) & unknown
-            return None if size == unknown else len(self._head) - len(rest) + length + size
-        return None
+        return states_duration and truncation.falls_short_of_duration(self.container, packets_end_s)

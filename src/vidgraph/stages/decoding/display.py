@@ -3,9 +3,9 @@
 import av
 import numpy as np
 from av.filter import Graph
-from av.video.reformatter import ColorTrc
 
 from vidgraph.stages.decoding.container import check_picture_size
+from vidgraph.stages.decoding.hdr import HDR_TRANSFERS, tone_map
 from vidgraph.stages.decoding.source_frames import Picture
 
 Filter = tuple[str, str | None]
@@ -13,7 +13,6 @@ Filter = tuple[str, str | None]
 # FFmpeg's numbers for the matrices that its scaler converts. Others are read as unspecified.
 _KNOWN_MATRICES = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
 _UNSPECIFIED = 2
-_HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 
 def clear_unknown_matrix(frame: av.VideoFrame) -> None:
@@ -59,14 +58,15 @@ class RgbConverter:
         frame = picture.frame
         clear_unknown_matrix(frame)
         kind = (frame.width, frame.height, frame.format.name, picture.pixel_aspect)
-        key = (*kind, frame.color_trc, frame.interlaced_frame)
+        key = (*kind, frame.interlaced_frame)
         if key not in self._graphs:
             # Broadcasts switch between interlaced and progressive frames, so both are kept.
             self._graphs = {k: graph for k, graph in self._graphs.items() if k[:-1] == key[:-1]}
             self._graphs[key] = self._build_graph(picture)
         graph = self._graphs[key]
         graph.vpush(frame)
-        return np.ascontiguousarray(graph.vpull().to_ndarray())
+        rgb = np.ascontiguousarray(graph.vpull().to_ndarray())
+        return tone_map(rgb, frame.color_trc) if frame.color_trc in HDR_TRANSFERS else rgb
 
     def _build_graph(self, picture: Picture) -> Graph:
         frame = picture.frame
@@ -77,8 +77,6 @@ class RgbConverter:
             wider = 1
         fitted = (max(1, round(width * min(1, wider))), max(1, round(height / max(1, wider))))
         scale = f"w={fitted[0]}:h={fitted[1]}:flags=bilinear"
-        if frame.color_trc in _HDR_TRANSFERS:
-            scale += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
         filters: list[Filter] = []
         if frame.interlaced_frame and frame.height > 1:
             # One field is one instant. Both together would show a moving object twice.

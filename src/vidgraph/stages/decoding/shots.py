@@ -17,6 +17,7 @@ _SIDE = 32
 _SAMPLES_PER_CELL = 3
 _BLOCK = 8
 _SEARCH = 5
+_AVERAGE = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 # How far before and after a change it looks. A flash is over within this time.
 _CONTEXT_S = 0.25
 _MIN_CONTEXT_FRAMES = 4
@@ -88,7 +89,7 @@ class _Thumbnailer:
             frame, side, side, interpolation=Interpolation.POINT, threads=1
         )
         thumbnail = self._averager.reformat(
-            samples, _SIDE, _SIDE, "rgb24", interpolation=Interpolation.AREA, threads=1
+            samples, _SIDE, _SIDE, "rgb24", interpolation=_AVERAGE, threads=1
         )
         return thumbnail.to_ndarray().astype(np.int16)
 

@@ -49,7 +49,7 @@ class SourceFrames:
         self._decoder.thread_type = "AUTO"
         self._decoder.thread_count = threads
         self._tick_s = float(stream.time_base or 1)
-        self._stated_size = (stream.width, stream.height)
+        self._stated_size = (self._decoder.width, self._decoder.height)
         self._stated_aspect = stream.sample_aspect_ratio
 
         flags = Flags(file.container.format.flags)
@@ -61,8 +61,9 @@ class SourceFrames:
         self.stated_rate = float(
             next((r for r in rates if r and 0 < r <= _MAX_RATE), _DEFAULT_RATE)
         )
-        # AVI has decoding times only, so its first picture seems late by the decoder's delay.
-        start = None if file.format_name == "avi" else file.container.start_time
+        # FFmpeg's guesses at AVI's display times are uneven, and late by the decoder's delay.
+        self._has_decoding_times_only = file.format_name == "avi"
+        start = None if self._has_decoding_times_only else file.container.start_time
         self._timeline = Timeline(
             step_s=1 / self.stated_rate,
             start_s=None if start is None else start / av.time_base,
@@ -118,7 +119,7 @@ class SourceFrames:
     @property
     def error(self) -> str | None:
         if self._file.is_cut_short(self._packets_end_s):
-            stated_s = self._file.stated_duration_s or 0
+            _, stated_s = self._file.stated_length()
             whole = f" of {stated_s:.2f} s" if stated_s > self.end_s + 0.01 else ""
             return (
                 f"The file is truncated: decoding stopped at {self.end_s:.2f} s{whole}, "
@@ -153,6 +154,8 @@ class SourceFrames:
                         yield packet
             except av.FFmpegError as error:
                 self._note_fault(str(error.strerror))
+            except IndexError:  # PyAV's, at the end of a broadcast that gained a stream on the way
+                return
             else:
                 return
 
@@ -207,10 +210,13 @@ class SourceFrames:
             while self._skippable_pts and self._skippable_pts[0] <= (frame.pts or 0):
                 if (pts := heapq.heappop(self._skippable_pts)) != frame.pts:
                     yield pts * self._tick_s, None
-            stamp = frame.best_effort_timestamp
+            stamp = frame.dts if self._has_decoding_times_only else frame.best_effort_timestamp
             self._last_duration_s = (frame.duration or 0) * self._tick_s
             # The container's pixel aspect overrides the codec's, until the picture changes size.
             resized = (frame.width, frame.height) != self._stated_size
             aspect = self._decoder.sample_aspect_ratio if resized else self._stated_aspect
             picture = Picture(frame, aspect if aspect and aspect > 0 else Fraction(1))
             yield (None if stamp is None else stamp * self._tick_s), picture
+        # An edit list may hide the frame that followed these.
+        if self._first_fault is None:
+            yield from ((pts * self._tick_s, None) for pts in sorted(self._skippable_pts))

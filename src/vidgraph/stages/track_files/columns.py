@@ -38,7 +38,10 @@ def assemble_tracks(
             frame = frames[row] + first_frame_number
             raise VideoError(f"{name}: track {track_ids[row]} on frame {frame} {fault}.")
 
-    refuse(~(np.abs(boxes) < _MAX_COORDINATE).all(axis=1), "has a box that is not in pixels")
+    refuse(
+        ~(np.abs(boxes) < _MAX_COORDINATE).all(axis=1),
+        "has a corner that is missing or beyond a million pixels",
+    )
     refuse((boxes[:, 2:] < boxes[:, :2]).any(axis=1), "has a box of negative width or height")
     refuse(~((scores >= 0) & (scores <= 1)), "has a score that is not between 0 and 1")
     refuse(~np.isin(track_ids, list(labels)), "is not among the file's objects")
