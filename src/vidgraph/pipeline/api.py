@@ -73,6 +73,8 @@ def run(
     uris = [os.fspath(uri) for uri in given]
     chosen = load_config(config, **settings)
     folder = OutputFolder(out)
+    with folder.reporting_faults():
+        folder.refuse_if_foreign()  # first, since inputs that lie in OUT are not listed
     buckets = Buckets([os.fspath(out), chosen.tracks or "", *uris])
     videos = find_videos(uris, chosen.tracks, folder, buckets)
     recipe = make_recipe(chosen, has_pixels=bool(uris))

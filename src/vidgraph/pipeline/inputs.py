@@ -14,7 +14,7 @@ from itertools import chain, takewhile
 from pathlib import Path, PurePosixPath
 
 from vidgraph.pipeline.files import File, open_file
-from vidgraph.pipeline.listing import Buckets, Lister, suffix_of
+from vidgraph.pipeline.listing import Buckets, Lister, in_real_folder, suffix_of
 from vidgraph.schemas.errors import UsageError, VideoError
 from vidgraph.stages.track_files import TRACK_SUFFIXES
 from vidgraph.store.filesystems import is_remote, public_uri, resolve_uri
@@ -99,13 +99,13 @@ def _once_each(videos: Iterable[Video]) -> Iterator[Video]:
 
 def _unreadable(lister: Lister) -> Iterator[Video]:
     for path, reason in lister.unreadable:
-        yield _missing(path, f"Cannot read the file: {reason}.")
+        yield _missing(path, f"Cannot read it: {reason}.")
     if lister.passed_over:
         logger.info("Passed over %d files without a video's ending.", lister.passed_over)
 
 
 def _missing(text: str, problem: str) -> Video:
-    path = public_uri(text) if is_remote(text) else os.path.realpath(resolve_uri(text)[1])
+    path = public_uri(text) if is_remote(text) else in_real_folder(resolve_uri(text)[1])
     uri = os.fsencode(path).decode(errors="backslashreplace")
     return Video(make_video_id(uri), uri, problem=problem)
 
@@ -170,14 +170,17 @@ def _find_line(line: str, *, listed_in: File, lister: Lister) -> Iterable[Video]
         places.insert(0, f"{listed_in.uri.rpartition('/')[0]}/{line}")
         if listed_in.store:
             places.pop()
-        elif all(Path(place).exists() for place in places) and not Path(line).samefile(places[0]):
+        elif all(map(os.path.exists, places)) and not Path(line).samefile(places[0]):
             raise UsageError(
                 f"{line!r} in {listed_in.uri} names one file beside the list and another in the "
                 "working folder. Write its full path."
             )
     for place in places:
-        if (files := lister.find(place)) is not None:
-            return _as_videos(files)
+        try:
+            if (files := lister.find(place)) is not None:
+                return _as_videos(files)
+        except UsageError as error:
+            return [_missing(place, str(error))]
     return [_missing(places[0], f"No such file. It is named in {listed_in.name}.")]
 
 

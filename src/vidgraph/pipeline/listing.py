@@ -86,14 +86,15 @@ class Lister:
             matches = sorted(glob.iglob(pattern, recursive=True))  # noqa: PTH207
             return self._matches_on_disk(matches, pattern) if matches else None
         if S_ISDIR(stat.st_mode):
+            os.scandir(path).close()  # one that was named must be readable
             return self._walk(os.path.realpath(path), set())
         if not S_ISREG(stat.st_mode):
             raise UsageError(f"{typed} is a pipe or a device. Save the video to a file first.")
-        return iter([File.on_disk(_in_real_folder(path), stat)])
+        return iter([File.on_disk(in_real_folder(path), stat)])
 
     def _matches_on_disk(self, matches: list[str], pattern: str) -> Iterator[File]:
         visited: set[str] = set()
-        for match in map(_in_real_folder, matches):
+        for match in map(in_real_folder, matches):
             if not f"{match}/".startswith(f"{self._out}/"):
                 yield from self._visit(match, visited, any_suffix=_names_suffix(pattern))
 
@@ -104,7 +105,8 @@ class Lister:
         try:
             names = sorted(os.listdir(folder))  # noqa: PTH208
         except OSError as error:
-            raise _cannot_list(folder, error) from error
+            self.unreadable.append((folder, describe_os_error(error)))
+            return
         if PRIVATE_FOLDER not in names:  # another run's output, with rendered videos perhaps
             for name in names:
                 if not _LITTER.fullmatch(name):
@@ -181,9 +183,9 @@ def _names_suffix(pattern: str) -> bool:
     return bool(suffix) and not _WILDCARD.search(suffix)
 
 
-def _in_real_folder(path: str) -> str:
+def in_real_folder(path: str) -> str:
     """One name for a file by whichever linked folders it is reached. Its own name is kept."""
-    return str(Path(path).parent.resolve() / Path(path).name)
+    return str(Path(os.path.realpath(Path(path).parent), Path(path).name))
 
 
 def _cannot_list(uri: str, error: OSError) -> UsageError:

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -12,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from vidgraph.schemas.errors import SetupError, UsageError
 from vidgraph.store.filesystems import describe_os_error
@@ -64,7 +67,23 @@ def local_ray(**options: Any) -> Iterator[None]:
         node = ray._private.worker._global_node
         for kill in (node.kill_monitor, node.kill_dashboard, node.kill_log_monitor):
             stack.callback(kill, check_alive=False)
+        stack.enter_context(_agents_dying_with_driver(node.all_processes["raylet"][0].process.pid))
         yield
+
+
+@contextmanager
+def _agents_dying_with_driver(raylet_pid: int) -> Iterator[None]:
+    """After a SIGKILL, the raylet's two agents spend a minute trying to report its death.
+
+    A shell waits on a pipe, which closes only if this process dies, and then ends them.
+    """
+    agents = [str(child.pid) for child in psutil.Process(raylet_pid).children()]
+    command = ["sh", "-c", 'read _; kill -9 "$@" 2>/dev/null', "vidgraph-watchdog", *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
 
 
 @contextmanager

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pyarrow import fs
 
-from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.errors import SetupError, UsageError
 from vidgraph.schemas.tables import TABLES
 from vidgraph.store.filesystems import (
     TEMPORARY_SUFFIX,
+    describe_os_error,
     is_local,
     move_file,
     public_uri,
@@ -43,6 +44,14 @@ class OutputFolder:
 
     def path(self, relative: str) -> str:
         return f"{self.root}/{relative}"
+
+    @contextmanager
+    def reporting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reason = describe_os_error(error)
+            raise SetupError(f"Cannot write to {self.shown}: {reason}.") from error
 
     def refuse_if_foreign(self) -> None:
         if self.filesystem.get_file_info(self.root).type == fs.FileType.File:

@@ -3,8 +3,7 @@
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,9 +12,8 @@ from typing import Self
 
 import pyarrow as pa
 
-from vidgraph.schemas.errors import SetupError
 from vidgraph.schemas.tables import TABLES
-from vidgraph.store.filesystems import describe_os_error, write_whole
+from vidgraph.store.filesystems import write_whole
 from vidgraph.store.folder import OutputFolder, staged
 from vidgraph.store.ledger import LEDGER, LEDGER_SCHEMA, Entry, entries_to_table, read_ledger
 from vidgraph.store.lock import lock_output
@@ -45,7 +43,7 @@ class Writer:
 
     def __init__(self, out: str | os.PathLike[str]) -> None:
         self.folder = folder = OutputFolder(out)
-        with self._reporting_faults():
+        with self.folder.reporting_faults():
             folder.refuse_if_foreign()
             lock_path = folder.path(f"{PRIVATE_FOLDER}/lock")
             self._lock = lock_output(folder.filesystem, lock_path, folder.shown)
@@ -67,7 +65,7 @@ class Writer:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         try:
-            with self._reporting_faults():
+            with self.folder.reporting_faults():
                 self.folder.delete(self._superseded)
         finally:
             self._lock.release()
@@ -88,7 +86,7 @@ class Writer:
         before = self.manifest
         if before and before.current.stages == edition.stages:
             return
-        with self._reporting_faults():
+        with self.folder.reporting_faults():
             self._updating = bool(self.entries)
             if before and before.update and before.update.stages == edition.stages:
                 self.written = self.progress_of_update(edition.stages)
@@ -116,7 +114,7 @@ class Writer:
         manifest, edition = self._draft()
         if new := {table: size for table, size in tables.items() if table not in edition.files}:
             edition.vector_sizes |= {table: size for table, size in new.items() if size}
-            with self._reporting_faults():
+            with self.folder.reporting_faults():
                 for table in new:
                     self._write_file(edition, table, SCHEMA_PART, ())
                 self._save(manifest)
@@ -135,7 +133,7 @@ class Writer:
             replace(v.entry, parts=v.entry.parts | dict.fromkeys([*v.rows, LEDGER], part))
             for v in videos
         ]
-        with self._reporting_faults():
+        with self.folder.reporting_faults():
             self._drop_earlier_rows(edition, entries)
             for table in {table for video in videos for table in video.rows}:
                 pieces = chain.from_iterable([video.rows.get(table, ()) for video in videos])
@@ -147,14 +145,14 @@ class Writer:
 
     def give_up_update(self) -> None:
         if self.manifest and self.manifest.update:
-            with self._reporting_faults():
+            with self.folder.reporting_faults():
                 self._save(replace(self.manifest, update=None))
 
     def finish(self) -> None:
         """Mark the run as ended and, if it was an update, put the new edition in place."""
         manifest, edition = self._draft()
         manifest.run = None
-        with self._reporting_faults():
+        with self.folder.reporting_faults():
             if self._updating:
                 self._lock.check()
                 arrivals = edition.paths() - manifest.current.paths()
@@ -226,19 +224,11 @@ class Writer:
         write_manifest(self.folder.filesystem, self.folder.root, manifest)
         before, self.manifest = self.manifest, manifest
         # Files are deleted one commit late, so that a reader of the last manifest can finish.
-        overdue, kept = self._superseded, manifest_paths(manifest)
-        self._superseded = manifest_paths(before) - kept if before else set()
+        overdue, kept = self._superseded, _all_paths(manifest)
+        self._superseded = _all_paths(before) - kept if before else set()
         self.folder.delete(overdue - kept)
 
-    @contextmanager
-    def _reporting_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            reason = describe_os_error(error)
-            raise SetupError(f"Cannot write to {self.folder.shown}: {reason}.") from error
 
-
-def manifest_paths(manifest: Manifest) -> set[str]:
+def _all_paths(manifest: Manifest) -> set[str]:
     current = manifest.current.paths()
     return current | set(map(staged, manifest.update.paths() - current if manifest.update else ()))
