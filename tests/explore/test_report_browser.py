@@ -155,6 +155,7 @@ def test_a_video_past_the_budget_plays_from_where_it_lies(page, tmp_path, monkey
     out, source = write_filmed(tmp_path, "#1 100%.mp4")
     page.goto(vidgraph.open(out).report(tmp_path / "report").as_uri())
     page.click(".card")
+    page.wait_for_selector(".span")
     page.locator("#scrubber").fill("3.5")
     wait_for_frame(page)
     page.click("#play")

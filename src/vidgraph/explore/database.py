@@ -17,6 +17,7 @@ from vidgraph.store.filesystems import is_local
 from vidgraph.store.snapshot import Snapshot
 
 _BATCH_ROWS = 16_384
+_MAX_CONSTANTS = 50
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -124,9 +125,10 @@ class Database:
 
 def one_of(column: str, parameter: str, values: list[str]) -> str:
     """A condition that `column` is among the list `$parameter`, which holds `values`."""
-    # An equality is checked against Parquet's statistics and dictionaries; a list is not.
-    if len(values) == 1:
-        return f"{column} = ${parameter}[1]"
+    # Constants are checked against Parquet's statistics and dictionaries; a subquery is not.
+    if 0 < len(values) <= _MAX_CONSTANTS:
+        constants = (f"${parameter}[{index}]" for index in range(1, len(values) + 1))
+        return f"{column} IN ({', '.join(constants)})"
     return f"{column} IN (SELECT unnest(${parameter}::VARCHAR[]))"
 
 

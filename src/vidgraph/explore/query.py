@@ -86,9 +86,7 @@ class _Statement:
         return name
 
     def among(self, column: str, names: Sequence[str]) -> str:
-        if len(names) > 200:
-            return one_of(column, self.bind(list(names)), list(names))
-        return f"{column} IN ({', '.join(f'${self.bind(name)}' for name in names)})"
+        return one_of(column, self.bind(list(names)), list(names))
 
     def compare(self, expression: str, value: float | None, type_: str = "DOUBLE") -> None:
         if value is not None:
@@ -194,28 +192,24 @@ class PatternQueries:
 
     def _parse(self, text: str) -> Pattern:
         try:
-            return parse_pattern(text, self._in_relations)
+            return parse_pattern(text, self._in_corpus)
         except UnknownWordError:
             # A word that the models know is no mistake: it has no match in this corpus.
             return parse_pattern(text, self._known_to_models)
 
     @cached_property
-    def _in_relations(self) -> Vocabulary:
-        columns = [
-            f"(SELECT list(name) FROM (SELECT DISTINCT {role} AS name FROM relations))"
-            for role in ROLES
-        ]
-        found = self._database.fetch(f"SELECT {', '.join(columns)}", ["relations"])
-        subjects, predicates, objects = (frozenset(c[0].as_py() or ()) for c in found.columns)
-        return Vocabulary(subjects | objects, predicates)
+    def _in_corpus(self) -> Vocabulary:
+        def distinct(column: str, table: str) -> frozenset[str]:
+            names = self._database.fetch(f"SELECT DISTINCT {column} FROM {table}", [table])
+            return frozenset(names[column].to_pylist())
+
+        return Vocabulary(distinct("label", "tracks"), distinct("predicate", "relations"))
 
     @cached_property
     def _known_to_models(self) -> Vocabulary:
         from vidgraph.models.catalog import parse_checkpoint
 
-        tracked = self._database.fetch("SELECT DISTINCT label FROM tracks", ["tracks"])
-        labels = self._in_relations.labels | set(tracked["label"].to_pylist())
-        predicates = self._in_relations.predicates
+        labels, predicates = self._in_corpus.labels, self._in_corpus.predicates
         snapshot = self._database.snapshot
         for model in snapshot.models:
             info = parse_checkpoint(snapshot.checkpoint(model)).info

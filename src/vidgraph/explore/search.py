@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from vidgraph.explore.database import Database
+from vidgraph.explore.database import Database, one_of
 from vidgraph.explore.examples import Example, PairExample, example_weights, read_example
 from vidgraph.explore.query import FILE_NAME_SQL, kind_rank_sql
 from vidgraph.explore.videos import Videos
@@ -23,14 +23,22 @@ _SPAN = ("start_s", "end_s", "start_frame", "end_frame")
 _BATCH_ROWS = 2048
 
 
+def _standardised(weights: np.ndarray) -> np.ndarray:
+    # Square roots keep one heavy primitive from deciding alone.
+    roots = np.sqrt(weights)
+    roots -= roots.mean(axis=1, keepdims=True)
+    roots /= np.maximum(np.sqrt(np.einsum("nk,nk->n", roots, roots)), 1e-6)[:, None]
+    return roots
+
+
 def similarity(weights: np.ndarray, examples: np.ndarray) -> np.ndarray:
-    """(N,) from 0 to 1: the Bhattacharyya coefficient of (N, K) weights with (E, K) examples."""
-    return np.sqrt(weights) @ np.sqrt(examples).mean(axis=0)
+    """(N,) from -1 to 1: the mean correlation of (N, K) weights with (E, K) examples."""
+    return _standardised(weights) @ _standardised(examples).mean(axis=0)
 
 
 def best_distinct(proposals: pa.Table, scores: np.ndarray, limit: int) -> list[int]:
     """The best rows, less those that overlap a better proposal of the same pair."""
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= 0)]
+    order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
     kept: list[int] = []
     spans = defaultdict(list)
     columns = proposals.select(["video_id", "subject_id", "object_id", "start_s", "end_s"])
@@ -83,9 +91,9 @@ def search(
                 parts.append(similarity(weights, wanted))
         scores = np.concatenate(parts)
         if len(left_out):
-            scores[pc.is_in(proposals["video_id"], left_out).to_numpy()] = -1
+            scores[pc.is_in(proposals["video_id"], left_out).to_numpy()] = -np.inf
         if chosen is not None:
-            scores[~pc.is_in(proposals["video_id"], chosen).to_numpy()] = -1
+            scores[~pc.is_in(proposals["video_id"], chosen).to_numpy()] = -np.inf
         rows = np.array(best_distinct(proposals, scores, limit), np.int64)
         return proposals.take(rows).append_column("score", pa.array(np.minimum(scores[rows], 1)))
 
@@ -100,6 +108,7 @@ def search(
 
 def _describe(database: Database, hits: pa.Table) -> pa.Table:
     """Add the names, and the best stored relation of each hit's pair and time, if it has one."""
+    ids = hits["video_id"].unique().to_pylist()
     return database.fetch(
         f"""
         WITH named AS (
@@ -107,7 +116,8 @@ def _describe(database: Database, hits: pa.Table) -> pa.Table:
                 first(predicate ORDER BY {kind_rank_sql("kind")}, r.score DESC, predicate)
                     AS predicate
             FROM hits JOIN relations AS r USING (video_id, subject_id, object_id)
-            WHERE r.start_s < hits.end_s AND hits.start_s < r.end_s
+            WHERE {one_of("r.video_id", "ids", ids)}
+                AND r.start_s < hits.end_s AND hits.start_s < r.end_s
             GROUP BY ALL
         )
         SELECT hits.video_id, {FILE_NAME_SQL} AS file, {", ".join(f"hits.{c}" for c in _SPAN)},
@@ -120,5 +130,5 @@ def _describe(database: Database, hits: pa.Table) -> pa.Table:
         ORDER BY hits.score DESC, hits.video_id, hits.proposal_id
         """,
         ["videos", "tracks", "relations"],
-        {"hits": hits},
+        {"hits": hits, "ids": ids},
     )

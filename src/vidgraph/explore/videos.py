@@ -10,6 +10,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+import pyarrow as pa
+
 from vidgraph.explore.database import Database
 from vidgraph.schemas.errors import UsageError, suggest
 
@@ -76,9 +78,16 @@ class Videos:
         self._database = database
 
     @cached_property
+    def _rows(self) -> pa.Table:
+        return self._database.fetch("FROM videos ORDER BY video_id", ["videos"])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {video_id: position for position, video_id in enumerate(self.uris)}
+
+    @cached_property
     def uris(self) -> dict[str, str]:
-        table = self._database.fetch("SELECT video_id, uri FROM videos", ["videos"])
-        return dict(zip(table["video_id"].to_pylist(), table["uri"].to_pylist(), strict=True))
+        return dict(zip(*self._rows.select(["video_id", "uri"]).to_pydict().values(), strict=True))
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -86,12 +95,10 @@ class Videos:
 
     def load(self, video_ids: list[str] | None = None) -> list[Video]:
         """These videos, or all, in order of id."""
-        rows = self._database.fetch(
-            "FROM videos WHERE $all OR video_id IN (SELECT unnest($ids::VARCHAR[])) "
-            "ORDER BY video_id",
-            ["videos"],
-            {"all": video_ids is None, "ids": video_ids or []},
-        )
+        rows = self._rows
+        if video_ids is not None:
+            wanted = sorted(self._positions[i] for i in video_ids if i in self._positions)
+            rows = rows.take(pa.array(wanted, pa.int64()))
         return [Video(**row, name=self.names[row["video_id"]]) for row in rows.to_pylist()]
 
     def one(self, name: VideoName) -> Video:

@@ -41,6 +41,7 @@ def draw_arrow(image: Image.Image, tail: np.ndarray, tip: np.ndarray, width: flo
     if length < 9 * width:
         return
     along = (tip - tail) / length
+    tip = tip - min(3 * width, length - 9 * width) * along  # another arrow may start there
     across = np.array([-along[1], along[0]])
     corner = np.floor(np.minimum(tail, tip) - 5 * width)
     sides = np.ceil(np.maximum(tail, tip) + 5 * width - corner).astype(int)

@@ -58,6 +58,17 @@ class Graph {
     }));
   }
 
+  // Edges each way bow apart. One between close neighbours bows inwards, to make room for its name.
+  controlPoint(from, to, twoWay) {
+    const middle = between(from, to, 0.5);
+    const length = Math.hypot(to[0] - from[0], to[1] - from[1]);
+    const normal = [(to[1] - from[1]) / length, (from[0] - to[0]) / length];
+    const inwards = normal[0] * (this.size[0] / 2 - middle[0]) + normal[1] * (this.size[1] / 2 - middle[1]) > 0;
+    const cramped = length < 220 && Math.abs(to[1] - from[1]) < 60;
+    const bow = twoWay ? 64 : (inwards ? 1 : -1) * (cramped ? 90 : 0.06 * length);
+    return middle.map((value, axis) => value + bow * normal[axis]);
+  }
+
   paint(positions, edges, picked) {
     const labels = new Labels(...this.size);
     const plates = new Map();
@@ -68,9 +79,7 @@ class Graph {
     const curves = edges.map((edge) => {
       const [from, to] = [positions.get(edge.subjectId), positions.get(edge.objectId)];
       const twoWay = edges.some((other) => other !== edge && pairKey(other) === pairKey(edge));
-      const bend = twoWay ? 64 / Math.hypot(to[0] - from[0], to[1] - from[1]) : 0.08;
-      const [x, y] = between(from, to, 0.5);
-      const control = [x + bend * (to[1] - from[1]), y - bend * (to[0] - from[0])];
+      const control = this.controlPoint(from, to, twoWay);
       const at = (share) => between(between(from, control, share), between(control, to, share), share);
       const outside = (id) => ([px, py]) => {
         const [x1, y1, x2, y2] = plates.get(id);

@@ -57,7 +57,7 @@ class Overlay {
     for (const [, tail, tip] of arrows) {
       shapes.push(...this.arrow(tail, tip));
       labels.keepClear(tail, 5);
-      labels.keepClear(tip, 10);
+      labels.keepClear(tip, 13);
     }
     for (const id of featured) this.placeName(labels, id, boxes.get(id), true);
     for (const [relation, tail, tip] of arrows) this.placePredicate(labels, relation, tail, tip);
@@ -66,10 +66,12 @@ class Overlay {
     byId("overlay").replaceChildren(...shapes, ...labels.nodes);
   }
 
-  arrow(tail, tip) {
-    const length = Math.hypot(tip[0] - tail[0], tip[1] - tail[1]);
-    if (length < 18) return [];
-    const line = `M${tail}L${between(tip, tail, 8 / length)}`;
+  // It stops short of the centre, where another arrow may start.
+  arrow(tail, centre) {
+    const length = Math.hypot(centre[0] - tail[0], centre[1] - tail[1]);
+    if (length < 24) return [];
+    const tip = between(centre, tail, 7 / length);
+    const line = `M${tail}L${between(centre, tail, 15 / length)}`;
     return ["arrow rim", "arrow"].map((look) => svg("g", { class: look },
       svg("path", { d: line + arrowHead(tail, tip, 10) }),
       svg("circle", { cx: tail[0], cy: tail[1], r: 2.5 })));
