@@ -15,7 +15,7 @@ from watch import measure, report
 from support.corpus import write_tracks  # isort: skip
 from support.videos import moving_square, write_video  # isort: skip
 
-FPS, WIDTH, HEIGHT = 10, 160, 96
+FPS, WIDTH, HEIGHT = 30, 160, 96
 
 
 def main() -> None:

@@ -3,7 +3,9 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -95,9 +97,12 @@ def test_a_failed_read_is_not_taken_for_the_end_of_the_file():
         raise ConnectionError("lost")
 
     elsewhere = File("/absent.mp4", "/absent.mp4", 100, 0)
-    with pytest.raises(ConnectionError), open_file(elsewhere, unreachable) as stream:
-        with pytest.raises(ConnectionError):  # as a decoder swallows it
-            stream.read(10)
+    with (
+        pytest.raises(ConnectionError),
+        open_file(elsewhere, unreachable) as stream,
+        suppress(ConnectionError),  # as a decoder does
+    ):
+        stream.read(10)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -129,7 +134,7 @@ def test_stored_rows_come_back_in_whole_frames(tmp_path, monkeypatch, seed):
     stored.close()
 
     assert len(chunks) > 1
-    assert all(a.frames[-1] < b.frames[0] for a, b in zip(chunks, chunks[1:], strict=False))
+    assert all(a.frames[-1] < b.frames[0] for a, b in pairwise(chunks))
     assert all(np.isin(chunk.pairs[:, 0], chunk.frames).all() for chunk in chunks)
     assert Tubelets.concatenate(chunks).to_tables("b") == whole.to_tables("b")
 
@@ -158,13 +163,19 @@ def test_a_setting_redoes_only_the_tables_that_it_affects(change, redone):
 
 def test_a_checkpoint_brings_its_features_or_is_refused_by_name(monkeypatch):
     bundled = catalog.find_checkpoint("tempura")
-    needs = {"features": {"union": 2048}, "feature_sources": {"detector": "detr"}}
+    needs = {
+        "features": {"union": 2048},
+        "feature_sources": {"detector": "detr", "union_grid": "7"},
+    }
     checkpoint = replace(bundled, info=bundled.info.model_copy(update=needs))
     monkeypatch.setattr(recipe, "find_checkpoints", lambda _: (checkpoint,))
 
     assert make_recipe(load_config(), has_pixels=True).features == ("motion", "union", "visual")
     with pytest.raises(UsageError, match="reads the feature union, which this run lacks"):
         make_recipe(load_config(features="visual"), has_pixels=True)
+    assert make_recipe(load_config(), has_pixels=True).config.detect.union_grid == 7
+    with pytest.raises(UsageError, match="union_grid=7, but this run has union_grid=2"):
+        make_recipe(load_config(detect={"union_grid": 2}), has_pixels=True)
     with pytest.raises(UsageError, match="reads the feature union"):
         make_recipe(load_config(tracks="tracks"), has_pixels=False)
 

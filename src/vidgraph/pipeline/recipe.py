@@ -8,7 +8,7 @@ from typing import Any
 from vidgraph.models import word_vectors
 from vidgraph.models.catalog import Checkpoint, check_requirements, find_checkpoints
 from vidgraph.models.loading import CLIP_FEATURES, MAP_FEATURES, describe_perception
-from vidgraph.schemas.config import DEFAULT_FEATURES, PIXEL_FEATURES, Config
+from vidgraph.schemas.config import DEFAULT_FEATURES, PIXEL_FEATURES, Config, load_config
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.settings.base import Settings
 from vidgraph.store.filesystems import public_uri
@@ -81,6 +81,7 @@ class Recipe:
 def make_recipe(config: Config, *, has_pixels: bool) -> Recipe:
     """Refuses a config that cannot run. It downloads nothing and loads no model."""
     checkpoints = find_checkpoints(config.models)
+    config = _with_union_grid_of(checkpoints, config)
     features = _choose_features(config, checkpoints, has_pixels)
     sources = describe_perception(config, features)
     for checkpoint in checkpoints:
@@ -108,6 +109,15 @@ def make_recipe(config: Config, *, has_pixels: bool) -> Recipe:
         {"min_score": config.min_score} | _section("relate", config.relate) if models else {}
     )
     return Recipe(config, has_pixels, features, checkpoints, stages)
+
+
+def _with_union_grid_of(checkpoints: tuple[Checkpoint, ...], config: Config) -> Config:
+    """Unless the config sets it, `union` vectors are made the way a checkpoint reads them."""
+    grids = [c.info.feature_sources.get("union_grid") for c in checkpoints]
+    grid = next(filter(None, grids), None)
+    if grid is None or "union_grid" in config.detect.model_fields_set:
+        return config
+    return load_config(config, detect={"union_grid": grid})
 
 
 def _choose_features(

@@ -16,10 +16,11 @@ ROW_GROUP_BYTES = 4 << 20
 
 
 def write_part(stream: IO[bytes], schema: pa.Schema, pieces: Iterable[pa.Table]) -> None:
-    text = [field.name for field in schema if pa.types.is_string(field.type)]
     scalars = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    # Ids, frames and times repeat, and a dictionary halves the time to query them. Scores do not.
+    repeating = [name for name in scalars if schema.field(name).type != pa.float32()]
     with pq.ParquetWriter(
-        stream, schema, compression="zstd", use_dictionary=text, write_statistics=scalars
+        stream, schema, compression="zstd", use_dictionary=repeating, write_statistics=scalars
     ) as writer:
         for group in _row_groups(pieces):
             writer.write_table(group)
