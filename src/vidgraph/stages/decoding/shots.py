@@ -17,6 +17,7 @@ _SIDE = 32
 _SAMPLES_PER_CELL = 3
 _BLOCK = 8
 _SEARCH = 5
+_PADDED = np.arange(-_SEARCH, _SIDE + _SEARCH).clip(0, _SIDE - 1)
 _AVERAGE = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 # How far before and after a change it looks. A flash is over within this time.
 _CONTEXT_S = 0.25
@@ -29,9 +30,11 @@ _MIN_UNEXPLAINED = 4.0
 # Shares of the pictures' contrast.
 _MIN_UNEXPLAINED_SHARE = 0.4
 _SLIDE_UNEXPLAINED_SHARE = 0.8
-# Multiples of the differences between other frames nearby.
+# Of the difference at the cut.
 _RETURN_SHARE = 0.65
+# Multiples of the differences between other frames nearby.
 _MIN_SPIKE = 1.4
+_CLEAR_SPIKE = 4.0
 _MIN_UNEXPLAINED_SPIKE = 1.8
 
 
@@ -119,6 +122,8 @@ def _is_cut(past: list[_Glance], coming: list[_Glance]) -> bool:
     across = [(last, later) for later in after[1:]] + [(earlier, first) for earlier in before[1:]]
     if any(_unexplained(*pair) < _RETURN_SHARE * unexplained for pair in across):
         return False
+    if first.change > _CLEAR_SPIKE * usual_change:
+        return True
     usual = _runner_up(_unexplained(*pair) for pair in (*pairwise(before), *pairwise(after)))
     return unexplained >= _MIN_UNEXPLAINED_SPIKE * usual
 
@@ -136,11 +141,11 @@ def _unexplained(earlier: _Glance, later: _Glance) -> float:
     """The typical block's difference, once motion and a change of exposure are allowed for."""
     old, new = earlier.thumbnail, later.thumbnail
     gain = np.clip((new.mean() + 1) / (old.mean() + 1), 1 / 3, 3) ** 0.5
-    padded = np.pad(
-        (old * gain).astype(np.float32), ((_SEARCH,) * 2, (_SEARCH,) * 2, (0, 0)), "edge"
-    )
-    shifted = sliding_window_view(padded, new.shape).reshape(-1, *new.shape)
+    old, new = (old * gain).astype(np.int16), (new / gain).astype(np.int16)
+    padded = old[_PADDED][:, _PADDED].reshape(len(_PADDED), -1)
+    shifted = sliding_window_view(padded, (_SIDE, _SIDE * 3))[:, ::3]
+    difference = np.subtract(shifted, new.reshape(_SIDE, -1), order="C")
     blocks = _SIDE // _BLOCK
-    difference = np.abs(shifted - (new / gain).astype(np.float32))
-    by_block = difference.reshape(-1, blocks, _BLOCK, blocks, _BLOCK * 3).sum(axis=2).sum(axis=3)
+    by_row = np.abs(difference, out=difference).reshape(-1, blocks, _BLOCK, _SIDE * 3)
+    by_block = by_row.sum(axis=2, dtype=np.int16).reshape(-1, blocks**2, _BLOCK * 3).sum(axis=2)
     return float(np.median(by_block.min(axis=0))) / (_BLOCK * _BLOCK * 3)

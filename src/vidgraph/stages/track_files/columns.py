@@ -42,7 +42,7 @@ def assemble_tracks(
         ~(np.abs(boxes) < _MAX_COORDINATE).all(axis=1),
         "has a corner that is missing or beyond a million pixels",
     )
-    refuse((boxes[:, 2:] < boxes[:, :2]).any(axis=1), "has a box of negative width or height")
+    refuse(np.min(boxes[:, 2:] - boxes[:, :2], axis=1) < 0, "has a box of negative width or height")
     refuse(~((scores >= 0) & (scores <= 1)), "has a score that is not between 0 and 1")
     refuse(~np.isin(track_ids, list(labels)), "is not among the file's objects")
     if len(boxes) and 0 < boxes.max() < 2 < min(info.width, info.height) and (boxes % 1).any():
