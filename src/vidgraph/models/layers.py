@@ -1,6 +1,6 @@
 """Pieces that both predicate models are built from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from vidgraph.models.classes import ClassIndex
 from vidgraph.schemas.scene import PairFrames
-from vidgraph.schemas.vocabulary import split_predicate
 
 SPAN_EVIDENCE_SIZE = 12
+
+Blend = Callable[[Tensor], Tensor]
+"""Mixes each row of a batch with another, in training."""
 
 
 def tensor_like(values: np.ndarray, reference: Tensor) -> Tensor:
@@ -39,42 +41,6 @@ class ClassTable(nn.Module):
         """(R, size): the vector of each box's label."""
         table = self.weight
         return table[tensor_like(self.box_rows(pairs), table)]
-
-
-class PredicateWeights(nn.Module):
-    """A weight of any shape per predicate, as the sum of its own and its verb's and position's.
-
-    Rare predicates such as `creep_left` learn from `creep_right` and `walk_left` that way.
-    """
-
-    mixture: Tensor
-
-    def __init__(
-        self, predicates: Sequence[str], shape: Sequence[int], *, std: float, share_parts: bool
-    ) -> None:
-        super().__init__()
-        members = [[predicate] for predicate in predicates]
-        if share_parts:
-            for names, predicate in zip(members, predicates, strict=True):
-                verb, position = split_predicate(predicate)
-                names += [f"verb:{verb}", f"position:{position}"] if position else []
-        self.row_names = list(dict.fromkeys(name for names in members for name in names))
-        mixture = [[float(name in names) for name in self.row_names] for names in members]
-        self.register_buffer("mixture", torch.tensor(mixture), persistent=False)
-        self.rows = nn.Parameter(torch.randn(len(self.row_names), *shape) * std)
-        self._summed: Tensor | None = None
-
-    def train(self, mode: bool = True) -> "PredicateWeights":
-        self._summed = None
-        return super().train(mode)
-
-    def forward(self) -> Tensor:
-        """(predicates, *shape). Summed once for inference, where it would cost more than a clip."""
-        if not torch.is_inference_mode_enabled():
-            return torch.tensordot(self.mixture, self.rows, dims=1)
-        if self._summed is None:
-            self._summed = torch.tensordot(self.mixture, self.rows, dims=1)
-        return self._summed
 
 
 class SpanCalibrator(nn.Module):

@@ -16,6 +16,7 @@ class CheckpointInfo(BaseModel):
     classes: tuple[str, ...]  # those of the training data
     words: tuple[str, ...]  # rows of the class table: `classes`, then words placed by meaning
     predicates: tuple[str, ...]
+    reversed_predicates: tuple[str, ...] = ()  # learned subject to object, but true the other way
     features: dict[str, int] = {}  # the pixel features that it reads, with their sizes
     # What made those features: `detector`, `weights`, `union_grid`, `i3d_weights`, as they apply.
     feature_sources: dict[str, str] = {}

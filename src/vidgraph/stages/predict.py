@@ -43,7 +43,7 @@ class Reading:
 
 def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:
     proposer, namer = model.proposer, model.namer
-    interactivity = proposer.frame_logits(pairs, proposer.embed(pairs)).sigmoid()[:, 0]
+    interactivity = proposer.on_frames(pairs, proposer.embed(pairs))[:, 0]
     inside = pairs.take(core)
     starts, ends, scores = watershed(interactivity.cpu().numpy()[core], inside.runs)
     embedded = namer.embed(pairs)
@@ -53,12 +53,13 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
         "score": scores,
         "primitives": span_means(weights.cpu().numpy(), starts, ends).astype(np.float32),
     }
+    count = len(model.info.predicates)
     if model.shape.spans == "proposal":
-        named = namer.span_logits(embedded[in_core], starts, ends).sigmoid().cpu().numpy()
+        named = namer.on_spans(embedded[in_core], starts, ends)[:, :count].cpu().numpy()
         return Reading(
             proposals, partial(whole_proposals, starts=starts, ends=ends, probabilities=named)
         )
-    probabilities = namer.frame_logits(pairs, embedded)[in_core].sigmoid().cpu().numpy()
+    probabilities = namer.on_frames(pairs, embedded)[in_core, :count].cpu().numpy()
     proposed = np.zeros((len(core), 1), dtype=bool)
     proposed[ranges(starts, ends)] = True
     return Reading(proposals, partial(cut_spans, probabilities=probabilities * proposed))
@@ -105,6 +106,18 @@ def score_candidates(model: PredicateModel, pairs: PairFrames, candidates: Candi
     }
 
 
+def _in_spoken_order(rows: Columns, reversed_predicates: Sequence[str]) -> Columns:
+    """Action Genome stores `floor beneath person` with the person first."""
+    if not reversed_predicates or "predicate" not in rows:
+        return rows
+    turned = np.isin(rows["predicate"], reversed_predicates)
+    subjects, objects = rows["subject_id"], rows["object_id"]
+    return rows | {
+        "subject_id": np.where(turned, objects, subjects),
+        "object_id": np.where(turned, subjects, objects),
+    }
+
+
 def best_relations(relations: Columns, min_score: float) -> Columns:
     order = np.argsort(-relations["score"], kind="stable")
     order = order[relations["score"][order] >= min_score]
@@ -135,8 +148,10 @@ class Predictor:
         own_rows, relations = {}, []
         for model in self._models:
             reading = read_pairs(model, pairs, core, self._min_score)
-            own_rows[model.info.model] = reading.rows
-            relations.append(score_candidates(model, inside, reading.candidates(inside)))
+            scored = score_candidates(model, inside, reading.candidates(inside))
+            turned = model.info.reversed_predicates
+            own_rows[model.info.model] = _in_spoken_order(reading.rows, turned)
+            relations.append(_in_spoken_order(scored, turned))
         return SceneRelations(
             proposals=own_rows.get("social-fabric"),
             relations=best_relations(join_rows(relations), self._min_score),

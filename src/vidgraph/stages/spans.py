@@ -102,7 +102,7 @@ def cut_spans(pairs: PairFrames, probabilities: np.ndarray) -> Candidates:
 def whole_proposals(
     pairs: PairFrames, starts: np.ndarray, ends: np.ndarray, probabilities: np.ndarray
 ) -> Candidates:
-    """The paper's way: each proposal with its likeliest predicates, from (proposals, predicates)."""
+    """The paper's way: each proposal with its likeliest predicates. One row per proposal."""
     best = np.argsort(-probabilities, axis=1, kind="stable")[:, :_PREDICATES_PER_PROPOSAL]
     proposals, predicates = np.repeat(np.arange(len(starts)), best.shape[1]), best.reshape(-1)
     summaries = [probabilities[proposals, predicates]] * 5

@@ -26,6 +26,7 @@ from vidgraph.training.recipe import Recipe
 NEIGHBOURS = RelateSettings().neighbours
 _LONGEST_VIEW_S = 60.0
 _DRAW_S = 3.0  # rows are drawn by subject, in stretches of this length
+_IDLE_SHARE = 0.1
 _FAR = 6.0  # in object sizes
 
 
@@ -59,6 +60,7 @@ class Source:
     name: str
     classes: tuple[str, ...]
     predicates: tuple[str, ...]
+    subjects: frozenset[str]  # the classes that are ever the subject of a relation
     info: CheckpointInfo
     recipe: Recipe
     features: Collection[str]  # what `describe_pairs` is asked for
@@ -164,12 +166,20 @@ class Source:
             position = split_predicate(name)[1]
             return position if subject_id in nameless or not position else name
 
-        yield self._draw(self.label(video, scene, true_ids, rename), rng, recipe.video_rows)
+        example = self._thin_out(self.label(video, scene, true_ids, rename), rng)
+        yield self._draw(example, rng, recipe.video_rows)
         if rng.random() < recipe.far_pairs:
             far = self.label(video, augment.tear_apart(scene, rng), true_ids, lambda *_: None)
             boxes = far.pairs.boxes.unit_xyxy * np.tile([scene.info.width, scene.info.height], 2)
             distance = relative_distance(boxes[far.pairs.subjects], boxes[far.pairs.objects])
             yield self._draw(far.take(np.flatnonzero(distance > _FAR)), rng, recipe.video_rows // 2)
+
+    def _thin_out(self, example: Example, rng: np.random.Generator) -> Example:
+        """Where only people act, the pairs of other subjects are most rows and teach little."""
+        pairs = example.pairs
+        acts = np.array([label in self.subjects for label in pairs.labels])
+        kept = (acts | (rng.random(len(acts)) < _IDLE_SHARE))[pairs.boxes.tracks[pairs.subjects]]
+        return example.take(np.flatnonzero(kept | example.targets.any(axis=1)))
 
     @staticmethod
     def _draw(example: Example, rng: np.random.Generator, budget: int) -> Example:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import tensor_like
+from vidgraph.models.layers import Blend, tensor_like
+from vidgraph.models.outputs import Outputs
 from vidgraph.models.social_fabric import SocialFabric
 from vidgraph.models.social_fabric.model import Stage
 from vidgraph.models.tempura import Tempura
@@ -17,8 +18,9 @@ from vidgraph.models.tempura.ospu import contrastive_loss
 from vidgraph.schemas.runs import active_spans, run_bounds
 from vidgraph.stages.propose import watershed
 from vidgraph.training.examples import Example
-from vidgraph.training.recipe import SocialFabricRecipe, TempuraRecipe
+from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 
+_PART_WEIGHT = 0.5
 _CONTRASTED_BOXES = 256  # the loss is quadratic in them
 
 
@@ -32,11 +34,40 @@ class Phase:
     end_epoch: Callable[[], None] = lambda: None
 
 
-def _binary_loss(logits: Tensor, targets: np.ndarray, known: np.ndarray) -> Tensor:
-    """Summed over predicates and averaged over rows."""
-    expected, weight = (tensor_like(v.astype(np.float32), logits) for v in (targets, known))
-    total = functional.binary_cross_entropy_with_logits(logits, expected, weight, reduction="sum")
-    return total / max(len(logits), 1)
+def _labels(targets: np.ndarray, known: np.ndarray, outputs: Outputs) -> tuple[Tensor, Tensor]:
+    """Targets and weights of the predicates, on the model's device."""
+    expected, weight = (
+        tensor_like(v.astype(np.float32), outputs.members) for v in (targets, known)
+    )
+    return expected, weight
+
+
+def _mixup(example: Example, module: nn.Module, recipe: Recipe) -> Blend | None:
+    """Blends each run with rows half a batch away, mostly by a little."""
+    if not (recipe.mixup and module.training):
+        return None
+    runs = example.pairs.runs
+    shares = (torch.rand(runs[-1] + 1, 1) ** 2 / 2)[runs]
+    return lambda rows: torch.lerp(rows, rows.roll(len(rows) // 2, 0), shares.to(rows.device))
+
+
+def _binary_loss(
+    outputs: Outputs,
+    probabilities: Tensor,
+    targets: np.ndarray,
+    known: np.ndarray,
+    blend: Blend | None = None,
+) -> Tensor:
+    """Summed over outputs and averaged over rows."""
+    expected, weight = outputs.with_parts(*_labels(targets, known, outputs))
+    weight[:, targets.shape[1] :] *= _PART_WEIGHT
+    if blend:
+        expected, weight = blend(expected * weight), blend(weight)
+        expected = (expected / weight.clamp(min=1e-9)).clamp(0, 1)
+    # Squeezed rather than clamped, which would leave a confident mistake without a gradient.
+    squeezed = probabilities * (1 - 2e-6) + 1e-7
+    total = functional.binary_cross_entropy(squeezed, expected, weight, reduction="sum")
+    return total / len(probabilities)
 
 
 def proposal_targets(
@@ -66,43 +97,46 @@ def _social_fabric_phases(
     proposer, namer = model.proposer, model.namer
 
     def interactivity(example: Example) -> Tensor:
-        return proposer.frame_logits(example.pairs, proposer.embed(example.pairs))
+        return proposer.on_frames(example.pairs, proposer.embed(example.pairs))
+
+    def related(example: Example) -> tuple[np.ndarray, np.ndarray]:
+        targets = example.targets.max(axis=1, keepdims=True)
+        return targets, np.ones_like(targets)
 
     def proposer_loss(example: Example) -> Tensor:
-        related = example.targets.max(axis=1, keepdims=True)
-        return _binary_loss(interactivity(example), related, np.ones_like(related))
+        return _binary_loss(proposer.outputs, interactivity(example), *related(example))
 
     def namer_loss(example: Example) -> Tensor:
-        embedded = namer.embed(example.pairs)
+        pairs = example.pairs
         if model.shape.spans == "per-predicate":
-            logits = namer.frame_logits(example.pairs, embedded)
-            return _binary_loss(logits, example.targets, example.known)
+            blend = _mixup(example, namer, recipe)
+            named = namer.on_frames(pairs, namer.embed(pairs, blend))
+            return _binary_loss(namer.outputs, named, example.targets, example.known, blend)
         with torch.no_grad():
-            scores = interactivity(example).sigmoid()[:, 0].cpu().numpy()
-        starts, ends, _ = watershed(scores, example.pairs.runs)
+            starts, ends, _ = watershed(interactivity(example)[:, 0].cpu().numpy(), pairs.runs)
         if not len(starts):
-            starts, ends = run_bounds(example.pairs.runs)
+            starts, ends = run_bounds(pairs.runs)
         starts, ends, targets = proposal_targets(example, starts, ends)
-        return _binary_loss(
-            namer.span_logits(embedded, starts, ends), targets, example.known[starts]
-        )
+        named = namer.on_spans(namer.embed(pairs), starts, ends)
+        return _binary_loss(namer.outputs, named, targets, example.known[starts])
 
     @torch.no_grad()
-    def start_stage(stage: Stage, sample: Example, rates: np.ndarray) -> None:
+    def start_stage(stage: Stage, sample: Example, targets: np.ndarray, known: np.ndarray) -> None:
         stage.centre.train()
         stage.encoding.place_primitives(stage.embed(sample.pairs))
-        stage.encoding.bias.rows.copy_(tensor_like(rates, stage.encoding.primitives).logit(1e-3))
+        bias = stage.outputs.starting_bias(*_labels(targets, known, stage.outputs))
+        stage.encoding.bias.rows.copy_(bias)
 
     def begin_proposer(sample: Example) -> None:
         if fresh:
-            start_stage(proposer, sample, sample.targets.max(axis=1).mean(keepdims=True))
+            start_stage(proposer, sample, *related(sample))
 
     def begin_namer(sample: Example) -> None:
         if not fresh:
             return
-        # A deep encoder that only had to tell near from far is a worse start than a random one.
+        # With hidden layers, stage 1's encoder is narrower, so stage 2 cannot start from it.
         if model.shape.hidden:
-            start_stage(namer, sample, sample.targets.mean(axis=0))
+            start_stage(namer, sample, sample.targets, sample.known)
         else:
             heads = ("encoding.weight", "encoding.bias")
             encoder = {k: v for k, v in proposer.state_dict().items() if not k.startswith(heads)}
@@ -115,6 +149,7 @@ def _social_fabric_phases(
 
 
 def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[Phase]:
+    outputs = model.head.outputs
     exclusive = np.isin(model.info.predicates, sum(model.shape.exclusive, ()))
 
     def loss(example: Example) -> Tensor:
@@ -127,26 +162,25 @@ def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[
                 functional.cross_entropy(class_logits, classes),
                 contrastive_loss(hidden[some], classes[some]),
             ]
-        embedded = model.embed(pairs, class_logits)
-        targets = tensor_like(example.targets, embedded)
+        blend = _mixup(example, model, recipe)
+        embedded = model.embed(pairs, class_logits, blend=blend)
         if model.memory is not None and model.training:
             # From this pass, not a second one in eval mode: dropout averages out of a centroid.
-            model.memory.remember(embedded.detach(), targets)
+            targets = tensor_like(example.targets, embedded)
+            model.memory.remember(embedded.detach(), blend(targets) if blend else targets)
             embedded = model.memory(embedded)
-        probability = model.head.sample(embedded).clamp(1e-7, 1 - 1e-7)
         # A softmax group needs only its true member's term.
-        weight = tensor_like(example.known & ~(exclusive & (example.targets == 0)), embedded)
-        total = functional.binary_cross_entropy(
-            probability, targets, weight.float(), reduction="sum"
+        known = example.known & ~(exclusive & (example.targets == 0))
+        terms.append(
+            _binary_loss(outputs, model.head.sample(embedded), example.targets, known, blend)
         )
-        return torch.stack([total / len(pairs), *terms]).sum()
+        return torch.stack(terms).sum()
 
     @torch.no_grad()
     def begin(sample: Example) -> None:
         if fresh:
-            rates = sample.targets.sum(axis=0) / np.maximum(sample.known.sum(axis=0), 1)
-            bias = model.head.bias.rows
-            bias.copy_(tensor_like(rates, bias).logit(1e-3)[:, None])
+            bias = outputs.starting_bias(*_labels(sample.targets, sample.known, outputs))
+            model.head.bias.rows.copy_(bias[:, None])
 
     end_epoch = model.memory.end_epoch if model.memory is not None else lambda: None
     return [Phase("tempura", model, recipe.epochs, loss, begin, end_epoch)]

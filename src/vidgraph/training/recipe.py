@@ -32,15 +32,16 @@ class Recipe(Settings):
     schedule: Literal["cosine", "constant", "plateau"] = Field(
         "cosine", description="`plateau` halves the rate when the validation loss stalls."
     )
-    weight_decay: float = Field(0.05, ge=0, description="On matrices.")
+    weight_decay: float = Field(0.4, ge=0, description="On matrices.")
     batch_rows: int = Field(
-        768, ge=1, description="A batch takes videos until it has this many pairs."
+        320, ge=1, description="A batch takes videos until it has this many pairs."
     )
     video_rows: int = Field(96, ge=1, description="Pair rows drawn from a video in one epoch.")
     mirror: bool = Field(
         False, description="Flip boxes, and swap `left` and `right` in predicates."
     )
     noise: float = Field(0.5, ge=0, le=1, description="Share of videos given a detector's errors.")
+    mixup: bool = Field(True, description="Blend each pair, and its targets, with another.")
     swap_classes: float = Field(
         0.08, ge=0, le=1, description="Share of tracks renamed to a like class or to `object`."
     )
@@ -48,7 +49,7 @@ class Recipe(Settings):
 
 
 class SocialFabricRecipe(Recipe):
-    proposer_epochs: int = Field(4, ge=1, description="Passes for stage 1.")
+    proposer_epochs: int = Field(6, ge=1, description="Passes for stage 1.")
     architecture: SocialFabricShape = SocialFabricShape()
 
 

@@ -13,6 +13,7 @@ from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.scene import PairFrames, Scene
 from vidgraph.schemas.tracks import Track, TrackedVideo, Tubelets
 from vidgraph.stages.pairs import order_boxes, pair_runs
+from vidgraph.training.datasets.dataset import join_segments
 
 
 class Timeline:
@@ -23,26 +24,15 @@ class Timeline:
         self.truth = replace(
             video,
             video=self.move_tracks(video.video.tracks, video.video.tubelets),
-            relations=self._join(video.relations),
+            relations=join_segments(map(self._move_relation, video.relations)),
         )
 
     def _move(self, frame: int) -> int:
         return int(np.searchsorted(self._frames, frame))
 
-    def _join(self, relations: tuple[LabelledRelation, ...]) -> tuple[LabelledRelation, ...]:
-        spans: dict[tuple[int, str, int], list[list[int]]] = {}
-        for relation in sorted(relations, key=lambda relation: relation.start_frame):
-            start, end = self._move(relation.start_frame), self._move(relation.end_frame)
-            own = spans.setdefault(
-                (relation.subject_id, relation.predicate, relation.object_id), []
-            )
-            if own and start <= own[-1][1]:
-                own[-1][1] = max(own[-1][1], end)
-            else:
-                own.append([start, end])
-        return tuple(
-            LabelledRelation(*key, start, end) for key in spans for start, end in spans[key]
-        )
+    def _move_relation(self, relation: LabelledRelation) -> LabelledRelation:
+        start, end = self._move(relation.start_frame), self._move(relation.end_frame)
+        return replace(relation, start_frame=start, end_frame=end)
 
     def move_tracks(self, tracks: tuple[Track, ...], tubelets: Tubelets) -> TrackedVideo:
         fps, moved = self._info.fps, []

@@ -18,6 +18,7 @@ from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
 from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_word_vectors
 from vidgraph.training.datasets import Dataset, split_validation
+from vidgraph.training.devices import choose_device
 from vidgraph.training.examples import Source, Videos
 from vidgraph.training.loop import Progress, fit
 from vidgraph.training.objectives import phases_of
@@ -44,12 +45,6 @@ def _work_folder(output: Path) -> Path:
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
     return folder
-
-
-def _choose_device(name: str) -> str:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UsageError("--device cuda was given, but torch finds no GPU.")
-    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
 
 
 def _describe(
@@ -83,6 +78,7 @@ def _describe(
         classes=tuple(classes),
         words=tuple(dict.fromkeys([*classes, *borrowers, *(init.info.words if init else ())])),
         predicates=tuple(predicates),
+        reversed_predicates=tuple(p for data in datasets for p in data.reversed_predicates),
         features={name: pixels[0].sizes[name] for name in recipe.features},
         feature_sources=pixels[0].sources if pixels else {},
         primitive_count=primitive_count,
@@ -104,6 +100,16 @@ def _stand_ins(
     for name, like in meanings.nearest([name for name in classes if name not in own], own).items():
         stand_ins.setdefault(like, []).append(name)
     return {UNKNOWN_LABEL: [UNKNOWN_LABEL]} | stand_ins
+
+
+def _subject_classes(data: Dataset) -> frozenset[str]:
+    return frozenset(
+        track.label
+        for each in data.train
+        for subject_ids in [{relation.subject_id for relation in each.relations}]
+        for track in each.video.tracks
+        if track.track_id in subject_ids
+    )
 
 
 def _digest(info: CheckpointInfo, videos: Videos, class_vectors: bytes) -> str:
@@ -129,7 +135,7 @@ def train(
     `config` gives the word vectors, the device, and the detector behind any pixel features.
     """
     config = config or Config()
-    output, device = Path(output).expanduser(), _choose_device(config.device)
+    output, device = Path(output).expanduser(), choose_device(config.device)
     meanings = Meanings(WordVectors.load(config.word_vectors) if config.word_vectors else None)
     folder = _work_folder(output)
     pixels = []
@@ -153,7 +159,15 @@ def train(
         stand_ins = _stand_ins(meanings, info.classes, data.classes)
         tubelets = pixels[number].tubelets if pixels else None
         source = Source(
-            data.name, data.classes, data.predicates, info, recipe, features, stand_ins, tubelets
+            data.name,
+            data.classes,
+            data.predicates,
+            _subject_classes(data),
+            info,
+            recipe,
+            features,
+            stand_ins,
+            tubelets,
         )
         kept, held_out = split_validation(data.train, recipe.validation_share)
         training += [(source, video) for video in kept]

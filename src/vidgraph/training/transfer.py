@@ -3,7 +3,8 @@
 import torch
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import ClassTable, PredicateWeights
+from vidgraph.models.layers import ClassTable
+from vidgraph.models.outputs import OutputWeights
 
 
 @torch.no_grad()
@@ -16,7 +17,7 @@ def transfer_weights(source: PredicateModel, target: PredicateModel) -> None:
             continue
         if isinstance(module, ClassTable) and isinstance(other, ClassTable):
             module.weight.copy_(other.weight[other.index.rows(target.info.words)])
-        elif isinstance(module, PredicateWeights) and isinstance(other, PredicateWeights):
+        elif isinstance(module, OutputWeights) and isinstance(other, OutputWeights):
             places = {row_name: row for row, row_name in enumerate(other.row_names)}
             for row, row_name in enumerate(module.row_names):
                 if row_name in places and other.rows.shape[1:] == module.rows.shape[1:]:

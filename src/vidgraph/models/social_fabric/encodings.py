@@ -4,13 +4,12 @@ Each slice (group) of the embedding has its own primitives. The paper has one gr
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vidgraph.models.layers import PredicateWeights
+from vidgraph.models.outputs import Outputs, OutputWeights
 from vidgraph.schemas.architecture import SocialFabricShape
 
 _SETS_PER_STEP = 2048
@@ -24,7 +23,7 @@ def window_means(values: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
 
 
 class Encoding(nn.Module):
-    def __init__(self, shape: SocialFabricShape, outputs: Sequence[str]) -> None:
+    def __init__(self, shape: SocialFabricShape, outputs: Outputs) -> None:
         super().__init__()
         self.shape = shape
         group_size = shape.width // shape.groups
@@ -35,10 +34,9 @@ class Encoding(nn.Module):
         )
         pooled = shape.encoding in ("average", "transformer")
         size = shape.width if pooled else self.primitives.numel()
-        self.weight = PredicateWeights(
-            outputs, (size,), std=0.3 / math.sqrt(size) / shape.mass, share_parts=shape.share_parts
-        )
-        self.bias = PredicateWeights(outputs, (), std=0, share_parts=False)
+        gain = shape.mass if shape.encoding == "social-fabric" else 1
+        self.weight = OutputWeights(outputs, (size,), std=0.3 / math.sqrt(size) / gain)
+        self.bias = OutputWeights(outputs, ())
         if shape.encoding == "transformer":
             self.attention = nn.TransformerEncoderLayer(
                 shape.width, 8, shape.width, shape.dropout, batch_first=True
@@ -54,8 +52,10 @@ class Encoding(nn.Module):
 
     def _from_mass(self, mean_assignment: Tensor) -> Tensor:
         """E[k] is a_k C_k, so W folds with C into a matrix M with one row per primitive."""
-        folded = (self.weight().view(-1, *self.primitives.shape) * self.primitives).sum(-1)
-        return functional.linear(mean_assignment * self.shape.mass, folded.flatten(1), self.bias())
+        folded = (self.weight.rows.view(-1, *self.primitives.shape) * self.primitives).sum(-1)
+        return functional.linear(
+            mean_assignment * self.shape.mass, folded.flatten(1), self.bias.rows
+        )
 
     def over_windows(self, embedded: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """Logits for each half-open window of rows."""
@@ -89,7 +89,7 @@ class Encoding(nn.Module):
                 pooled = pooled - assignment.sum(1)[..., None] * self.primitives
             pooled = functional.normalize(functional.normalize(pooled, dim=-1).flatten(1), dim=-1)
             pooled = pooled * math.sqrt(pooled.shape[1])  # unit entries, as the other heads see
-        return functional.linear(pooled, self.weight(), self.bias())
+        return functional.linear(pooled, self.weight.rows, self.bias.rows)
 
     @torch.no_grad()
     def place_primitives(self, embedded: Tensor, rounds: int = 10) -> None:

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from vidgraph.models.layers import (
+    Blend,
     ClassTable,
     SpanCalibrator,
     feed_forward,
     pixel_vectors,
     tensor_like,
 )
+from vidgraph.models.outputs import Outputs
 from vidgraph.models.social_fabric.encodings import Encoding
 from vidgraph.schemas.architecture import SocialFabricShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
@@ -36,7 +38,7 @@ def location_masks(unit_xyxy: Tensor) -> Tensor:
 
 
 class Stage(nn.Module):
-    def __init__(self, info: CheckpointInfo, shape: SocialFabricShape, outputs: Sequence[str]):
+    def __init__(self, info: CheckpointInfo, shape: SocialFabricShape, predicates: Sequence[str]):
         super().__init__()
         self.shape = shape
         self.pixel_features = sorted(info.features)
@@ -48,11 +50,13 @@ class Stage(nn.Module):
         self.layers = feed_forward((size, *shape.hidden, shape.width), shape.dropout)
         # Without it, a deep embedding drifts away from most primitives, which then stop learning.
         self.centre = nn.BatchNorm1d(shape.width, affine=False) if shape.hidden else nn.Identity()
-        self.encoding = Encoding(shape, outputs)
+        self.class_dropout = nn.Dropout(shape.dropout)
+        self.outputs = Outputs(predicates, share_parts=shape.share_parts)
+        self.encoding = Encoding(shape, self.outputs)
 
-    def embed(self, pairs: PairFrames) -> Tensor:
+    def embed(self, pairs: PairFrames, blend: Blend | None = None) -> Tensor:
         """R, (P, width)."""
-        classes = self.classes(pairs)
+        classes = self.class_dropout(self.classes(pairs))
         box_parts, union_parts = [classes], []
         if self.shape.geometry == "layout":
             box_parts.append(tensor_like(pairs.box_features["shape"], classes))
@@ -70,30 +74,32 @@ class Stage(nn.Module):
             pairs.unions,
             pairs.pair_features[self.shape.geometry],
         )
-        steps = zip(*(tensor_like(c, classes).split(_ROWS_PER_STEP) for c in columns), strict=True)
+        step = len(pairs) if blend else _ROWS_PER_STEP
+        steps = zip(*(tensor_like(c, classes).split(step) for c in columns), strict=True)
         embedded = []
         for subjects, objects, unions, geometry in steps:
             parts = [per_box.index_select(0, subjects), per_box.index_select(0, objects), geometry]
             parts += [vectors[unions] for vectors in union_parts]
-            embedded.append(self.layers(self.norm(torch.cat(parts, dim=1))))
+            rows = torch.cat(parts, dim=1)
+            embedded.append(self.layers(self.norm(blend(rows) if blend else rows)))
         return self.centre(torch.cat(embedded))
 
     def primitive_weights(self, embedded: Tensor) -> Tensor:
         """(P, groups * K), each row summing to 1."""
         return self.encoding.assign(embedded).flatten(1) / self.shape.groups
 
-    def frame_logits(self, pairs: PairFrames, embedded: Tensor) -> Tensor:
-        """(P, outputs), each from the second of its run around that frame."""
-        starts, ends = time_windows(pairs.runs, pairs.times_s, WINDOW_REACH_S)
-        return self.encoding.over_windows(
-            embedded, tensor_like(starts, embedded), tensor_like(ends, embedded)
-        )
+    def on_frames(self, pairs: PairFrames, embedded: Tensor) -> Tensor:
+        """Probabilities, (P, outputs), each from the second of its run around that frame."""
+        windows = time_windows(pairs.runs, pairs.times_s, WINDOW_REACH_S)
+        starts, ends = (tensor_like(rows, embedded) for rows in windows)
+        return self.outputs(self.encoding.over_windows(embedded, starts, ends))
 
-    def span_logits(self, embedded: Tensor, starts: np.ndarray, ends: np.ndarray) -> Tensor:
-        """(spans, outputs), each from frames sampled evenly from a half-open span of rows."""
+    def on_spans(self, embedded: Tensor, starts: np.ndarray, ends: np.ndarray) -> Tensor:
+        """Probabilities, (spans, outputs), from frames sampled evenly from half-open spans."""
         sampled = np.linspace(starts, ends - 1, SAMPLED_FRAMES, axis=1).round().astype(np.int64)
         rows = tensor_like(sampled, embedded)
-        return self.encoding.over_sets(embedded, rows, torch.ones_like(rows, dtype=torch.bool))
+        present = torch.ones_like(rows, dtype=torch.bool)
+        return self.outputs(self.encoding.over_sets(embedded, rows, present))
 
 
 class SocialFabric(nn.Module):
@@ -102,6 +108,8 @@ class SocialFabric(nn.Module):
         self.info = info
         self.shape = SocialFabricShape.model_validate(info.architecture)
         self.features = (self.shape.geometry, *info.features)
-        self.proposer = Stage(info, self.shape, ["interacts"])
+        # Stage 1 has one easy question to answer, so its hidden layers are narrow.
+        narrow = {"hidden": tuple(max(size // 4, 1) for size in self.shape.hidden)}
+        self.proposer = Stage(info, self.shape.model_copy(update=narrow), ["interacts"])
         self.namer = Stage(info, self.shape, info.predicates)
         self.calibrator = SpanCalibrator()

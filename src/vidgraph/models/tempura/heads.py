@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vidgraph.models.layers import PredicateWeights
+from vidgraph.models.outputs import Outputs, OutputWeights
 from vidgraph.schemas.architecture import TempuraShape
 
 
@@ -64,28 +64,25 @@ class MixtureHead(nn.Module):
         self.plain = shape.components == 0
         count = max(shape.components, 1)
         self.exclusive = [[predicates.index(name) for name in group] for group in shape.exclusive]
-        group_of = torch.zeros(len(predicates), dtype=torch.int64)
+        whole = sum(shape.exclusive, ())
+        self.outputs = outputs = Outputs(predicates, share_parts=shape.share_parts, whole=whole)
+        group_of = torch.zeros(len(outputs.names), dtype=torch.int64)
         for group, members in enumerate(self.exclusive, start=1):
             group_of[members] = group
         self.register_buffer("group_of", group_of, persistent=False)
         std = 0.3 / math.sqrt(width)
-        self.mean, self.variance = (
-            PredicateWeights(predicates, (count, width), std=std, share_parts=shape.share_parts)
-            for _ in range(2)
-        )
-        self.bias, self.variance_bias = (
-            PredicateWeights(predicates, (count,), std=0, share_parts=False) for _ in range(2)
-        )
+        self.mean, self.variance = (OutputWeights(outputs, (count, width), std) for _ in range(2))
+        self.bias, self.variance_bias = (OutputWeights(outputs, (count,)) for _ in range(2))
         self.mixing = nn.Linear(width, count * (len(self.exclusive) + 1))
 
     @staticmethod
     def _linear(embedded: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """(P, K, predicates)."""
+        """(P, K, outputs)."""
         logits = functional.linear(embedded, weight.transpose(0, 1).flatten(0, 1), bias.T.flatten())
         return logits.unflatten(1, (weight.shape[1], -1))
 
     def _activate(self, logits: Tensor) -> Tensor:
-        activated = logits.sigmoid()
+        activated = self.outputs(logits)
         for members in self.exclusive:
             columns = torch.tensor(members, device=logits.device)
             activated = activated.index_copy(-1, columns, logits[..., members].softmax(-1))
@@ -93,15 +90,15 @@ class MixtureHead(nn.Module):
 
     def _components(self, embedded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """mu, the variance and pi."""
-        mean = self._linear(embedded, self.mean(), self.bias())
+        mean = self._linear(embedded, self.mean.rows, self.bias.rows)
         if self.plain:
             return mean, torch.zeros_like(mean), torch.ones_like(mean)
-        variance = self._linear(embedded, self.variance(), self.variance_bias()).sigmoid()
+        variance = self._linear(embedded, self.variance.rows, self.variance_bias.rows).sigmoid()
         mixing = self.mixing(embedded).unflatten(1, (mean.shape[1], -1)).softmax(1)
         return mean, variance, mixing[..., self.group_of] if self.exclusive else mixing
 
     def sample(self, embedded: Tensor) -> Tensor:
-        """The probabilities that training sees, with noise drawn from each component."""
+        """What training sees: (P, outputs) probabilities, with noise in each component."""
         mean, variance, mixing = self._components(embedded)
         if not self.plain:
             mean = mean + torch.randn_like(mean) * (variance + 1e-12).sqrt()
@@ -112,4 +109,5 @@ class MixtureHead(nn.Module):
         activated = self._activate(mean)
         probability = (mixing * activated).sum(1)
         spread = (activated - probability[:, None]).square()
-        return Prediction(probability, (mixing * variance).sum(1), (mixing * spread).sum(1))
+        results = (probability, (mixing * variance).sum(1), (mixing * spread).sum(1))
+        return Prediction(*(values[:, : len(self.outputs.members)] for values in results))

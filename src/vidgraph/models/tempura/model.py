@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vidgraph.models.layers import ClassTable, SpanCalibrator, pixel_vectors, tensor_like
+from vidgraph.models.layers import Blend, ClassTable, SpanCalibrator, pixel_vectors, tensor_like
 from vidgraph.models.tempura.heads import MemoryDiffusion, MixtureHead, Prediction
 from vidgraph.models.tempura.ospu import Ospu, class_sequences, track_sequences
 from vidgraph.models.tempura.peg import Peg
@@ -23,6 +23,7 @@ class Tempura(nn.Module):
         self.features = (*(["layout"] if shape.layout else []), *info.features)
         self.subject_classes = ClassTable(info.words, shape.class_size)
         self.object_classes = ClassTable(info.words, shape.class_size)
+        self.class_dropout = nn.Dropout(shape.class_dropout)
         self.ospu = None
         if shape.ospu_layers:
             self.ospu_classes = ClassTable(info.words, shape.class_size)
@@ -63,6 +64,7 @@ class Tempura(nn.Module):
         pairs: PairFrames,
         class_logits: Tensor | None = None,
         box_classes: np.ndarray | None = None,
+        blend: Blend | None = None,
     ) -> Tensor:
         """r_tem. Boxes have their tracks' labels, unless `box_classes` gives rows of the tables.
 
@@ -77,8 +79,8 @@ class Tempura(nn.Module):
             if class_logits is not None:
                 judged = class_logits.detach().softmax(1) @ table[:class_count]
                 given = torch.lerp(given, judged, tensor_like(doubt, table)[:, None])
-            vectors.append(given)
-        return self.peg(pairs, *vectors)
+            vectors.append(self.class_dropout(given))
+        return self.peg(pairs, vectors[0], vectors[1], blend)
 
     def forward(self, pairs: PairFrames) -> Prediction:
         """Calibrated scores for tracked pairs. The MDU is bypassed, as in the paper's tests."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vidgraph.models.layers import feed_forward, pixel_vectors, tensor_like
+from vidgraph.models.layers import Blend, feed_forward, pixel_vectors, tensor_like
 from vidgraph.models.tempura.attention import AttentionLayer, Sequences
 from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
@@ -100,7 +100,13 @@ class Peg(nn.Module):
         )
         self.slots = nn.Parameter(torch.rand(2, self.width))
 
-    def forward(self, pairs: PairFrames, subject_classes: Tensor, object_classes: Tensor) -> Tensor:
+    def forward(
+        self,
+        pairs: PairFrames,
+        subject_classes: Tensor,
+        object_classes: Tensor,
+        blend: Blend | None,
+    ) -> Tensor:
         """r_tem, (P, width). The class vectors are per box."""
         rows = {
             role: tensor_like(indices, self.slots)
@@ -124,7 +130,8 @@ class Peg(nn.Module):
             shapes = pairs.box_features["shape"]
             layout = (shapes[pairs.subjects], shapes[pairs.objects], pairs.pair_features["layout"])
             parts += [tensor_like(values, self.slots) for values in layout]
-        tokens = self.mix(torch.cat(parts, dim=1))
+        tokens = torch.cat(parts, dim=1)
+        tokens = self.mix(blend(tokens) if blend else tokens)
         on_frame = Sequences(pairs.subjects, tokens)
         for layer in self.spatial:
             tokens = layer(tokens, on_frame)

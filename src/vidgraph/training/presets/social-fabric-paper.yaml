@@ -10,6 +10,7 @@ weight_decay: 0
 batch_rows: 128
 video_rows: 4096
 noise: 0
+mixup: false
 swap_classes: 0
 far_pairs: 0
 architecture:

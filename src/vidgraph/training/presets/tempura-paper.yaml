@@ -9,6 +9,7 @@ weight_decay: 0.01
 batch_rows: 1 # one video
 video_rows: 1024
 noise: 0.5 # stands in for a detector's wrong labels, which the OSPU learns to correct
+mixup: false
 swap_classes: 0
 far_pairs: 0
 architecture:
@@ -27,4 +28,5 @@ architecture:
   ospu_feed_forward: 1024
   memory_weight: 0.5
   components: 4
+  class_dropout: 0
   share_parts: false
