@@ -1,6 +1,6 @@
 """DETR as a `Detector`: from uint8 pictures to boxes, class scores and the backbone's map."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -44,7 +44,7 @@ class Detr:
             raise SetupError(
                 f"The weights {source.name} lack {error}. DETR must have a ResNet backbone."
             ) from error
-        self.class_names = tuple(spec.classes.values())
+        self.class_names: Sequence[str] = tuple(spec.classes.values())
         self.map_channels = self.visual_size = weights["input_projection.weight"].shape[1]
         self._spec, self._dtype = spec, arithmetic.dtype
         self._class_indices = torch.tensor(list(spec.classes), device=device)
