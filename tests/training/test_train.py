@@ -1,0 +1,140 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.scenes import make_scene
+
+from vidgraph.models.catalog import find_checkpoint, parse_checkpoint
+from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
+from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.settings.relate import RelateSettings
+from vidgraph.schemas.tracks import TrackedVideo
+from vidgraph.stages.predict import Predictor
+from vidgraph.stages.track_files.vidvrd import write_labelled
+from vidgraph.training.datasets import open_dataset
+from vidgraph.training.recipe import load_recipe
+from vidgraph.training.train import train
+
+MODELS = ("social-fabric", "tempura")
+SMALL = {
+    "social-fabric": {"hidden": [64], "width": 32, "groups": 8},
+    "tempura": {"hidden": 64, "width": 32, "feed_forward": 32},
+}
+
+
+def warehouse(approaches, rng, fps=30):
+    """A forklift that drives at a pallet, or backs away from it, from either side."""
+    x, y, side = rng.uniform(500, 700), rng.uniform(200, 400), rng.choice([-1, 1])
+    start = x + side * 250
+    speed = side * rng.uniform(60, 140) * (-1 if approaches else 1)
+    objects = [
+        ("forklift", (start, y, start + 120, y + 120), (speed, 0)),
+        ("pallet", (x, y, x + 90, y + 60)),
+    ]
+    return make_scene(objects, seconds=1.0, fps=fps)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("warehouse"), np.random.default_rng(0)
+    for number in range(40):
+        scene = warehouse(number % 2, rng)
+        relation = LabelledRelation(0, "approach" if number % 2 else "leave", 1, 0, 30)
+        tracked = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
+        (root / f"{number}.json").write_bytes(
+            write_labelled(LabelledVideo(str(number), tracked, (relation,)))
+        )
+    return root
+
+
+def quick(model, **changes):
+    settings = {"epochs": 2, "min_steps": 0, "batch_rows": 100, "architecture": SMALL[model]}
+    settings |= {"proposer_epochs": 2} if model == "social-fabric" else {}
+    return load_recipe(model, "default", settings, changes)
+
+
+def accuracy(checkpoint):
+    predict = Predictor([checkpoint], min_score=0.3, settings=RelateSettings(), device="cpu")
+    rng, right = np.random.default_rng(1), []
+    for number in range(20):
+        found = predict(warehouse(number % 2, rng, fps=5)).relations
+        right.append(found["predicate"][:1].tolist() == ["approach" if number % 2 else "leave"])
+    return np.mean(right)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_learns_the_user_s_own_predicates(folder, tmp_path, model):
+    train([open_dataset(folder)], tmp_path / "own", quick(model, epochs=25))
+    checkpoint = find_checkpoint(str(tmp_path / "own"))
+    assert checkpoint.info.predicates == ("approach", "leave")
+    assert accuracy(checkpoint) >= 0.9
+    assert [path.name for path in tmp_path.iterdir()] == ["own"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_an_interrupted_training_resumes_to_the_same_weights(folder, tmp_path, model):
+    data, recipe, reports = [open_dataset(folder)], quick(model, epochs=3, refit=True), []
+    unbroken = train(data, tmp_path / "unbroken", recipe, report=reports.append)
+
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    for _ in range(len(reports) - 1):
+        with pytest.raises(KeyboardInterrupt):
+            train(data, tmp_path / "broken", recipe, report=interrupt)
+    rest = []
+    assert train(data, tmp_path / "broken", recipe, report=rest.append).data == unbroken.data
+    assert rest == reports[-1:]
+    assert (
+        train(data, tmp_path / "other", quick(model, epochs=3, refit=True, seed=1)).data
+        != unbroken.data
+    )
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_command_starts_from_a_bundled_checkpoint(folder, tmp_path, model):
+    (tmp_path / "recipe.yaml").write_text("min_steps: 0\nbatch_rows: 100\n")
+    command = ["train", model, folder, "-o", tmp_path / "tuned", "--init", model, "--epochs", "12"]
+    command += ["-c", tmp_path / "recipe.yaml", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "vidgraph", *command], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "epoch 12/12" in done.stderr
+    assert f"{folder.name}, noisy tracks" in json.loads(done.stdout)
+    checkpoint = find_checkpoint(str(tmp_path / "tuned"))
+    assert {"forklift", "truck"} <= set(checkpoint.info.words)
+    assert accuracy(checkpoint) >= 0.9
+
+
+@pytest.mark.parametrize("encoding", ["average", "transformer", "netvlad", "netrvlad"])
+def test_every_encoding_trains_and_predicts(folder, tmp_path, encoding):
+    recipe = quick("social-fabric", epochs=12, architecture={"encoding": encoding})
+    assert accuracy(train([open_dataset(folder)], tmp_path / "model", recipe)) >= 0.9
+
+
+def test_training_never_overwrites_a_file_that_is_no_checkpoint(folder, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match=r"notes\.txt exists, and is not a checkpoint"):
+        train([open_dataset(folder)], tmp_path / "notes.txt", quick("tempura"))
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_mistyped_recipe_key_is_refused():
+    with pytest.raises(UsageError, match="Did you mean 'primitives'"):
+        load_recipe("social-fabric", "paper", {"architecture": {"primitive": 8}})
+
+
+@pytest.mark.parametrize(
+    "damage, message",
+    [
+        (lambda data: data[:-100], "cut short"),
+        (lambda data: b"\x80\x04pickle", "not a checkpoint"),
+        (lambda data: data.replace(b'format_version\\":1', b'format_version\\":9'), "format 9"),
+    ],
+)
+def test_a_damaged_or_newer_checkpoint_is_named(damage, message):
+    with pytest.raises(UsageError, match=message):
+        parse_checkpoint(damage(find_checkpoint("tempura").data))
