@@ -4,15 +4,12 @@ import random
 import duckdb
 import numpy as np
 import pytest
-from pyarrow import fs
 from support.corpora import FORMULA, MARKUP, PARK, QUOTES, Mover, video_tables
 from support.outputs import write_output
 
 import vidgraph
-from vidgraph.explore.corpus import Corpus
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.tables import TABLES
-from vidgraph.store.snapshot import Snapshot
 
 
 def predicates(hits):
@@ -260,16 +257,6 @@ def test_only_committed_files_are_read_and_an_open_corpus_stays_as_it_was(tmp_pa
     write_output(tmp_path, [random_video(rng, "second")])
     (out / "relations" / "part-000099-0123abcd.parquet").write_bytes(b"half written")
     assert (len(before.query()), len(vidgraph.open(out).query())) == (25, 50)
-
-
-def test_a_file_system_that_duckdb_lacks_gives_the_same_answers(sample, sample_out):
-    snapshot = Snapshot.open(sample_out)
-    snapshot.filesystem = fs.SubTreeFileSystem("/", fs.LocalFileSystem())
-    remote = Corpus(snapshot)
-    for patterns in (["* walk *"], ["?p ride bicycle", "car * ?p"]):
-        assert remote.query(*patterns) == sample.query(*patterns)
-    assert remote.graph("park").number_of_edges() == 4
-    assert remote.table("boxes") == sample.table("boxes")
 
 
 def test_graph_at_a_moment_and_over_a_span(sample):

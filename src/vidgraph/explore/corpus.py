@@ -32,7 +32,7 @@ class Corpus:
     def __init__(self, snapshot: Snapshot) -> None:
         self.database = Database(snapshot)
         self.videos = Videos(self.database)
-        self.destinations = Destinations(snapshot, self.videos)
+        self.destinations = Destinations(self.database)
         self.patterns = PatternQueries(self.database)
         self.tables = snapshot.tables
 

@@ -5,8 +5,9 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pyarrow as pa
@@ -15,6 +16,9 @@ from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.tables import TABLES
 from vidgraph.store.filesystems import is_local
 from vidgraph.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from vidgraph.store.ledger import Entry
 
 _BATCH_ROWS = 16_384
 _MAX_CONSTANTS = 50
@@ -47,7 +51,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 class Database:
-    """Each query gets a cursor of its own, so that several can stream side by side."""
+    """Each query gets a cursor of its own, with views of only the tables that it reads."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -92,22 +96,9 @@ class Database:
             raise UsageError("The SQL is empty. Try: SELECT * FROM relations")
         return self.stream(sql, self.snapshot.tables)
 
-    def rows_by_video(self, table: str, video_ids: list[str], order: str) -> Iterator[pa.Table]:
-        """The rows of each of the sorted `video_ids` in turn, from one pass over the table."""
-        reader = self.stream(
-            f"SELECT * FROM {table} WHERE {one_of('video_id', 'ids', video_ids)} "
-            f"ORDER BY video_id, {order}",
-            [table],
-            {"ids": video_ids},
-        )
-        runs = _runs_of_one_video(reader)
-        run = next(runs, None)
-        for video_id in video_ids:
-            parts = []
-            while run is not None and run["video_id"][0].as_py() == video_id:
-                parts.append(run)
-                run = next(runs, None)
-            yield pa.Table.from_batches(parts, reader.schema)
+    @cached_property
+    def entries(self) -> dict[str, "Entry"]:
+        return self.snapshot.entries()
 
     def _add_view(self, cursor: duckdb.DuckDBPyConnection, table: str) -> None:
         name = table.replace("/", "_")
@@ -130,11 +121,3 @@ def one_of(column: str, parameter: str, values: list[str]) -> str:
         constants = (f"${parameter}[{index}]" for index in range(1, len(values) + 1))
         return f"{column} IN ({', '.join(constants)})"
     return f"{column} IN (SELECT unnest(${parameter}::VARCHAR[]))"
-
-
-def _runs_of_one_video(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    for batch in reader:
-        start = 0
-        for count in batch["video_id"].value_counts().field("counts").to_pylist():
-            yield batch.slice(start, count)
-            start += count

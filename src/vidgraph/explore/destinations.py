@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from vidgraph.explore.videos import Videos
+from vidgraph.explore.database import Database
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.tables import TABLES
 from vidgraph.store.filesystems import describe_os_error, is_local, is_remote, public_uri
 from vidgraph.store.manifest import MANIFEST_NAME, PRIVATE_FOLDER
-from vidgraph.store.snapshot import Snapshot
 
 PathName = str | os.PathLike[str]
 _OUT_ENTRIES = {MANIFEST_NAME, PRIVATE_FOLDER, *(table.partition("/")[0] for table in TABLES)}
@@ -40,9 +39,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 class Destinations:
-    def __init__(self, snapshot: Snapshot, videos: Videos) -> None:
-        self._snapshot = snapshot
-        self._videos = videos
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._snapshot = database.snapshot
 
     def file(
         self, name: PathName, *, overwrite: bool, is_ours: Callable[[Path], bool] | None = None
@@ -68,9 +67,6 @@ class Destinations:
         return path
 
     def is_input(self, path: Path) -> bool:
-        tracks = self._snapshot.config.get("tracks")
-        if tracks and path.resolve().is_relative_to(Path(tracks).resolve()):
-            return True
         status = path.stat()
         return (status.st_dev, status.st_ino) in self._inputs
 
@@ -78,7 +74,8 @@ class Destinations:
     def _inputs(self) -> set[tuple[int, int]]:
         """By identity, so that no link or other spelling gets past."""
         found = set()
-        for uri in self._videos.uris.values():
+        entries = self._database.entries.values()
+        for uri in (uri for entry in entries for uri in (entry.uri, entry.tracks_uri) if uri):
             with suppress(OSError):
                 status = Path(uri).stat()
                 found.add((status.st_dev, status.st_ino))

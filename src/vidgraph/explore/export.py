@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vidgraph.explore.by_video import tables_by_video
 from vidgraph.explore.database import one_of
 from vidgraph.explore.destinations import PathName, replacing
-from vidgraph.explore.query import FILE_NAME_SQL
+from vidgraph.explore.query import FILE_NAME_SQL, kind_rank_sql
 from vidgraph.explore.results import write_json_lines
 from vidgraph.explore.timeline import (
-    BEST_FIRST_SQL,
+    FEW_RELATIONS,
     Sweep,
     Timeline,
     best_few,
@@ -26,6 +27,7 @@ from vidgraph.explore.videos import Video, VideoNames, unique_stems
 from vidgraph.schemas.errors import UsageError, suggest
 from vidgraph.schemas.tracks import Tubelets
 from vidgraph.stages.track_files.predictions import (
+    PredictedRelation,
     Trajectories,
     with_trajectories,
     write_predictions,
@@ -35,7 +37,6 @@ if TYPE_CHECKING:
     from vidgraph.explore.corpus import Corpus
 
 _OTHER_NAMES = {"jsonlines": "jsonl", "ndjson": "jsonl", "motchallenge": "mot", "vtt": "webvtt"}
-_CUE_LINES = 3
 _MOT_FRAMES_AT_ONCE = 4096
 # XML cannot hold these at all.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\ufffe\uffff]")
@@ -46,7 +47,8 @@ def _write_jsonl(corpus: "Corpus", videos: list[Video], path: Path) -> None:
     rows = corpus.database.stream(
         f"""
         SELECT relations.*, {FILE_NAME_SQL} AS file, uri FROM relations JOIN videos USING (video_id)
-        WHERE {one_of("video_id", "ids", ids)} ORDER BY uri, {BEST_FIRST_SQL}
+        WHERE {one_of("video_id", "ids", ids)}
+        ORDER BY uri, {kind_rank_sql("kind")}, score DESC, start_s, subject_id, object_id, predicate
         """,
         ["relations", "videos"],
         {"ids": ids},
@@ -56,22 +58,19 @@ def _write_jsonl(corpus: "Corpus", videos: list[Video], path: Path) -> None:
 
 
 def _write_vidvrd(corpus: "Corpus", videos: list[Video], path: Path) -> None:
-    ids = [video.video_id for video in videos]
     stems = unique_stems(corpus.videos.names)
-    tables = zip(
-        ids,
-        corpus.database.rows_by_video("relations", ids, f"score DESC, {BEST_FIRST_SQL}"),
-        corpus.database.rows_by_video("boxes", ids, "frame, track_id"),
-        strict=True,
-    )
+
+    def predictions() -> Iterator[tuple[str, Iterable[PredictedRelation]]]:
+        ids = (video.video_id for video in videos)
+        for video_id, (rows, boxes) in tables_by_video(
+            corpus.database, ids, ("relations", "boxes")
+        ):
+            best_first = rows.sort_by([("score", "descending")])
+            tubelets = Tubelets.from_tables({"boxes": boxes})
+            yield stems[video_id], with_trajectories(best_first, tubelets)
+
     with path.open("w", encoding="utf-8") as file:
-        write_predictions(
-            file,
-            (
-                (stems[video_id], with_trajectories(rows, Tubelets.from_tables({"boxes": boxes})))
-                for video_id, rows, boxes in tables
-            ),
-        )
+        write_predictions(file, predictions())
 
 
 def _write_mot(timeline: Timeline, path: Path) -> None:
@@ -107,7 +106,7 @@ def _write_webvtt(timeline: Timeline, path: Path) -> None:
     def text_from(span: tuple[float, float]) -> str:
         return "\n".join(
             f"{caption(r.subject_id)} {readable(r.predicate)} {caption(r.object_id)}"
-            for r in best_few(sweep.at(span[0]), _CUE_LINES)
+            for r in best_few(sweep.at(span[0]), FEW_RELATIONS)
         )
 
     times_s = sorted({time for r in timeline.relations for time in (r.start_s, r.end_s)})
@@ -173,12 +172,14 @@ def export(
             folder = corpus.destinations.folder(destination)
             stems = unique_stems(corpus.videos.names)
             # Every name is checked before the first file is written.
-            paths = [
-                corpus.destinations.file(folder / (stems[v.video_id] + suffix), overwrite=overwrite)
+            paths = {
+                v.video_id: corpus.destinations.file(
+                    folder / (stems[v.video_id] + suffix), overwrite=overwrite
+                )
                 for v in videos
-            ]
-            for path, timeline in zip(paths, timelines(), strict=True):
-                with replacing(path) as temporary:
+            }
+            for timeline in timelines():
+                with replacing(paths[timeline.video.video_id]) as temporary:
                     write(timeline, temporary)
             return folder
         if name != "graphml" and len(videos) != 1:

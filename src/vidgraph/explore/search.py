@@ -40,7 +40,7 @@ def best_distinct(proposals: pa.Table, scores: np.ndarray, limit: int) -> list[i
     """The best rows, less those that overlap a better proposal of the same pair."""
     order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
     kept: list[int] = []
-    spans = defaultdict(list)
+    spans: dict[tuple, list[tuple[float, float]]] = defaultdict(list)
     columns = proposals.select(["video_id", "subject_id", "object_id", "start_s", "end_s"])
     step = 4 * limit
     for first in range(0, len(order), step):

@@ -9,17 +9,18 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from vidgraph.explore.by_video import tables_by_video
 from vidgraph.explore.database import Database
-from vidgraph.explore.query import kind_rank_sql
 from vidgraph.explore.videos import Video
 from vidgraph.schemas.tracks import Track, tracks_from_table
+from vidgraph.schemas.vocabulary import KINDS
 
 # Bright enough for dark text, and for a dark page. Neighbours differ most.
 PALETTE = (
     *("#4cc9f0", "#ffb703", "#ff7096", "#80ed99", "#b69cff", "#ff8c42"),
     *("#2ee6c8", "#f1f45c", "#f490f0", "#7aa2ff", "#b5d96b", "#ff9e8f"),
 )
-BEST_FIRST_SQL = f"{kind_rank_sql('kind')}, score DESC, start_s, subject_id, object_id, predicate"
+FEW_RELATIONS = 3
 # A track that misses more analysed frames than this is out of view, not moving between its boxes.
 _GAP_STEPS = 2.5
 _MAX_JITTER = 0.03
@@ -113,13 +114,18 @@ def readable(name: str) -> str:
 
 
 def best_few(current: Iterable[Relation], count: int) -> list[Relation]:
-    """The first `count` of relations that come best first, at most one for any two tracks."""
-    chosen: dict[frozenset[int], Relation] = {}
+    """The first `count` that say something new: of another pair, and not `left` of one more."""
+    chosen: list[Relation] = []
     for relation in current:
         if len(chosen) >= count:
             break
-        chosen.setdefault(frozenset((relation.subject_id, relation.object_id)), relation)
-    return list(chosen.values())
+        if not any(
+            {shown.subject_id, shown.object_id} == {relation.subject_id, relation.object_id}
+            or (shown.subject_id, shown.predicate) == (relation.subject_id, relation.predicate)
+            for shown in chosen
+        ):
+            chosen.append(relation)
+    return chosen
 
 
 class _Span(Protocol):
@@ -149,19 +155,19 @@ class Sweep(Generic[SpanT]):
 
 
 def load_timelines(database: Database, videos: Sequence[Video]) -> Iterator[Timeline]:
-    """For videos in order of id, from one pass over each table."""
-    ids = [video.video_id for video in videos]
+    """In the order in which they are stored."""
+    by_id = {video.video_id: video for video in videos}
     columns = [field.name for field in fields(Relation)]
-    for video, track_rows, boxes, relation_rows in zip(
-        videos,
-        database.rows_by_video("tracks", ids, "track_id"),
-        database.rows_by_video("boxes", ids, "track_id, frame"),
-        database.rows_by_video("relations", ids, BEST_FIRST_SQL),
-        strict=True,
+    for video_id, (track_rows, boxes, relation_rows) in tables_by_video(
+        database, by_id, ("tracks", "boxes", "relations")
     ):
         tracks = {track.track_id: track for track in tracks_from_table(track_rows)}
-        relations = list(map(Relation, *relation_rows.select(columns).to_pydict().values()))
-        yield Timeline(video, tracks, boxes, relations)
+        boxes = boxes.sort_by([("track_id", "ascending"), ("frame", "ascending")])
+        relations = sorted(
+            map(Relation, *relation_rows.select(columns).to_pydict().values()),
+            key=lambda r: (KINDS.index(r.kind), -r.score, r.start_s, r.subject_id, r.object_id),
+        )
+        yield Timeline(by_id[video_id], tracks, boxes, relations)
 
 
 def load_timeline(database: Database, video: Video) -> Timeline:

@@ -15,8 +15,8 @@ from vidgraph.explore.query import triplet_suffixes
 from vidgraph.explore.render.encode import is_rendered, write_mp4
 from vidgraph.explore.render.footage import read_pictures
 from vidgraph.explore.render.overlay import Focus, Overlay
-from vidgraph.explore.sources import Source, find_source, has_pixels
-from vidgraph.explore.timeline import load_timeline, load_timelines
+from vidgraph.explore.sources import Source, Sources, has_pixels
+from vidgraph.explore.timeline import FEW_RELATIONS, load_timeline, load_timelines
 from vidgraph.explore.times import format_time
 from vidgraph.explore.videos import Video, VideoName, unique_stems
 from vidgraph.schemas.errors import UsageError, VideoError
@@ -57,11 +57,12 @@ def render_video(
     path = corpus.destinations.file(destination, overwrite=overwrite, is_ours=is_rendered)
     if path.suffix.lower() != ".mp4":
         raise UsageError(f"{path} must end in .mp4.")
-    uri = video.uri if source is None else os.fspath(source)
+    moved_to = None if source is None else os.fspath(source)
+    uri = moved_to or video.uri
     with _naming(uri, " If it has moved, give it with --source." if source is None else ""):
         footage = None
         if source is not None or has_pixels(video):
-            footage = find_source(uri, corpus.database.snapshot.source_sizes().get(video.video_id))
+            footage = Sources(corpus.database.snapshot).find(video, moved_to)
     if footage and path.exists() and path.resolve() == Path(footage.path).resolve():
         raise UsageError(f"{path} is the source. Choose another name.")
     overlay = Overlay(load_timeline(corpus.database, video), count=relations)
@@ -99,11 +100,10 @@ def render_clips(
         paths.append(
             corpus.destinations.file(folder / name, overwrite=overwrite, is_ours=is_rendered)
         )
-    sizes = corpus.database.snapshot.source_sizes()
-    sources = {}
+    sources, footage = Sources(corpus.database.snapshot), {}
     for video in filter(has_pixels, videos):
         with _naming(video.uri):
-            sources[video.video_id] = find_source(video.uri, sizes.get(video.video_id))
+            footage[video.video_id] = sources.find(video)
 
     done = 0
     for timeline in load_timelines(corpus.database, videos):
@@ -111,11 +111,10 @@ def render_clips(
         for row, path in zip(rows, paths, strict=True):
             if row["video_id"] != video.video_id:
                 continue
-            focus = _focus_of(row)
-            overlay = Overlay(timeline, count=len(focus) or 3, focus=focus)
+            overlay = Overlay(timeline, count=FEW_RELATIONS, focus=_focus_of(row))
             span = (max(row["start_s"] - _CLIP_MARGIN_S, 0), row["end_s"] + _CLIP_MARGIN_S)
             with _naming(video.uri):
-                _write(video, sources.get(video.video_id), overlay, *span, path, None)
+                _write(video, footage.get(video.video_id), overlay, *span, path, None)
             done += 1
             if progress:
                 progress(done, len(rows))

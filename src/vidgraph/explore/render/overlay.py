@@ -67,18 +67,18 @@ class _Labels:
 
 
 class Overlay:
-    """Call it with the frames of one video, in order of time."""
+    """Call it with a video's frames in order. It shows the `focus`, or the best `count`."""
 
     def __init__(self, timeline: Timeline, *, count: int, focus: Sequence[Focus] = ()) -> None:
         self._timeline = timeline
         self._count = count
+        self._focus = focus
         self._focus_ids = {i for f in focus for i in (f.subject_id, f.object_id)}
         self._appearances = Sweep(timeline.steady_appearances)
-        self._relations = Sweep(
-            [r for r in timeline.relations if not focus or any(f.covers(r) for f in focus)]
-        )
+        self._relations = Sweep(timeline.relations)
         self._size = np.array([timeline.video.width, timeline.video.height])
-        self._font_px = max(10, round(float(np.sqrt(self._size.prod())) / 46))
+        side = float(np.sqrt(self._size.prod()))
+        self._font_px = round(max(10, min(13, side / 30), side / 46))
         self._line_px = max(2, round(self._font_px / 7))
         self._choices: dict[Hashable, int] = {}
 
@@ -90,9 +90,7 @@ class Overlay:
         }
         boxes = {track_id: box for track_id, box in boxes.items() if box_area(box) > 0}
         current = self._relations.at(time_s)
-        shown = best_few(
-            (r for r in current if {r.subject_id, r.object_id} <= boxes.keys()), self._count
-        )
+        shown = self._choose([r for r in current if {r.subject_id, r.object_id} <= boxes.keys()])
         featured = {i for r in shown for i in (r.subject_id, r.object_id)}
         featured |= self._focus_ids & boxes.keys()
         subdued = bool(featured) and (len(boxes) > _CROWD or bool(self._focus_ids))
@@ -104,7 +102,7 @@ class Overlay:
         self._place_captions(labels, shown)
         arrows = [_arrow_ends(boxes[r.subject_id], boxes[r.object_id]) for r in shown]
         for tail, tip in arrows:
-            draw_arrow(image, tail, tip, self._font_px / 8)
+            draw_arrow(image, tail, tip, max(1.7, self._font_px / 8))
             labels.keep_clear(tail, 0.3 * self._font_px)
             labels.keep_clear(tip, 0.6 * self._font_px)
         for track_id in sorted(featured):
@@ -119,12 +117,18 @@ class Overlay:
         self._choices = labels.choices
         return np.asarray(image)
 
+    def _choose(self, current: Sequence[Relation]) -> list[Relation]:
+        if not self._focus:
+            return best_few(current, self._count)
+        best = (next(filter(focus.covers, current), None) for focus in self._focus)
+        return list(dict.fromkeys(relation for relation in best if relation))
+
     def _draw_box(
         self, draw: ImageDraw.ImageDraw, track_id: int, box: np.ndarray, faint: bool
     ) -> None:
         colour = self._timeline.colours[track_id]
         if faint:
-            draw.rectangle(box.round().tolist(), None, f"{colour}a0", max(1, self._line_px // 3))
+            draw.rectangle(box.round().tolist(), None, f"{colour}d0", max(1, self._line_px // 3))
             return
         # The line straddles the box's edge, with a dark rim on both sides.
         outer = box.round() + np.array([-1, -1, 1, 1]) * (self._line_px // 2)
@@ -167,7 +171,7 @@ class Overlay:
         on_line = [tail + share * (tip - tail) for share in (0.5, 0.35, 0.65)]
         steps = np.array([(0, -1), (0, 1), (0.65, 0), (-0.65, 0), (0, -1.6), (0, 1.6)]) * label.size
         centres = np.vstack([on_line, on_line[0] + steps])
-        key = (relation.subject_id, relation.object_id)
+        key = (relation.subject_id, relation.predicate, relation.object_id)
         labels.place(key, label, (centres - np.divide(label.size, 2)).tolist(), needed=False)
 
 

@@ -10,6 +10,7 @@ from vidgraph.explore.render import Progress
 from vidgraph.explore.report.media import MediaFolder
 from vidgraph.explore.report.pages import CorpusPage, key_moment_s, page_name, video_page
 from vidgraph.explore.report.site import Site
+from vidgraph.explore.sources import Sources
 from vidgraph.explore.timeline import load_timelines
 from vidgraph.explore.videos import VideoNames
 from vidgraph.schemas.errors import UsageError, suggest
@@ -47,7 +48,7 @@ def write_report(
         for asset in (files(__name__) / "assets").iterdir():
             if asset.name.endswith((".js", ".css")):
                 site.write(f"assets/{asset.name}", asset.read_text(encoding="utf-8"))
-        media_folder = MediaFolder(site, mode, snapshot.source_sizes())
+        media_folder = MediaFolder(site, mode, Sources(snapshot))
         for done, timeline in enumerate(load_timelines(corpus.database, analysed), 1):
             moment_s = key_moment_s(timeline)
             found = media_folder.add(timeline.video, moment_s)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -14,7 +14,7 @@ from vidgraph.explore.destinations import replacing
 from vidgraph.explore.render.encode import write_mp4
 from vidgraph.explore.render.footage import read_pictures
 from vidgraph.explore.report.site import Site
-from vidgraph.explore.sources import Source, find_source, has_pixels
+from vidgraph.explore.sources import Source, Sources, has_pixels
 from vidgraph.explore.videos import Video
 from vidgraph.schemas.errors import VideoError
 from vidgraph.stages.decoding.container import VideoFile
@@ -37,28 +37,31 @@ class Media:
     url: str | None = None
     poster: str | None = None  # relative to the report's folder
     note: str | None = None  # why there is no video, or what to say if it does not play
+    silent: bool = False
 
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _plays_as_analysed(source: Source, video: Video) -> bool:
-    """Whether every browser shows this file with the tables' clock and picture."""
+def _probe(source: Source, video: Video) -> tuple[bool, bool]:
+    """Whether browsers show the file with the tables' clock and picture, and if it has sound."""
     with source.open() as data:
         file = VideoFile(data)
         with file.container as container:
             codec = file.stream.codec_context
+            start_s = (file.stream.start_time or 0) * float(file.stream.time_base or 0)
             sound = {a.codec_context and a.codec_context.name for a in container.streams.audio}
-            return (
+            plays = (
                 video.status == "done"
                 and file.format_name == "mov"
                 and len(container.streams.video) == 1
                 and codec.name == "h264"
                 and codec.pix_fmt in ("yuv420p", "yuvj420p")
-                and abs((file.stream.start_time or 0) * (file.stream.time_base or 0)) < _MAX_START_S
+                and abs(start_s) < _MAX_START_S
                 and sound <= {"aac", "mp3float"}
             )
+            return plays, bool(sound)
 
 
 def _shrink(rgb: np.ndarray, side: int) -> Image.Image:
@@ -72,10 +75,10 @@ def _shrink(rgb: np.ndarray, side: int) -> Image.Image:
 class MediaFolder:
     """With `auto`, videos are included until a budget is spent. The rest play where they lie."""
 
-    def __init__(self, site: Site, mode: str, sizes_when_run: Mapping[str, int]) -> None:
+    def __init__(self, site: Site, mode: str, sources: Sources) -> None:
         self._site = site
         self._mode = mode
-        self._sizes_when_run = sizes_when_run
+        self._sources = sources
         budgets = (MAX_VIDEOS, MAX_BYTES, MAX_ENCODED_S) if mode == "auto" else (math.inf,) * 3
         self._videos_left, self._bytes_left, self._encoded_s_left = map(float, budgets)
         self._left_out = 0
@@ -90,7 +93,7 @@ class MediaFolder:
         can_link = not is_remote(video.uri) and suffix in _LINKED_SUFFIXES
         try:
             if can_link or self._videos_left:
-                source = find_source(video.uri, self._sizes_when_run.get(video.video_id))
+                source = self._sources.find(video)
             if self._videos_left and (included := self._include(video, source, poster_s)):
                 return included
         except VideoError as error:
@@ -114,7 +117,8 @@ class MediaFolder:
         # A file of this name is whole and current, so a second report reuses it.
         identity = f"{video.video_id} {video.frame_count} {source.size} {source.modified_ns}"
         name = f"media/{short_hash(identity)}.mp4"
-        as_it_is = source.size <= self._bytes_left and _plays_as_analysed(source, video)
+        plays, has_sound = _probe(source, video)
+        as_it_is = plays and source.size <= self._bytes_left
         if as_it_is:
             self._bytes_left -= source.size
         elif video.duration_s <= self._encoded_s_left:
@@ -138,4 +142,5 @@ class MediaFolder:
                     pictures = read_pictures(video, source)
                     small = ((t, np.asarray(_shrink(rgb, _PREVIEW_SIDE))) for t, rgb in pictures)
                     write_mp4(small, temporary, fps=video.fps, quality=_PREVIEW_QUALITY)
-        return Media(f"../{name}", poster, "This browser cannot play the video.")
+        silent = not (as_it_is and has_sound)
+        return Media(f"../{name}", poster, "This browser cannot play the video.", silent)

@@ -52,6 +52,7 @@ def video_page(timeline: Timeline, media: Media) -> str:
         "height": video.height,
         "url": media.url,
         "note": media.note,
+        "silent": media.silent,
         # Ids are text, since JavaScript's numbers hold only 53 bits.
         "tracks": {
             str(track_id): {"name": timeline.caption(track_id), "colour": colour}

@@ -49,13 +49,16 @@ class Graph {
       ends.flat().sort(byNumber).forEach(visit);
     };
     ids.sort(byNumber).forEach(visit);
-    const [width, height] = this.size;
-    const radii = order.size > 1 ? [width / 2 - 58, height / 2 - 30] : [0, 0];
-    const start = order.size === 2 ? -0.72 * Math.PI : -Math.PI / 2;
-    return new Map([...order].map((id, index) => {
-      const angle = start + (2 * Math.PI * index) / order.size;
-      return [id, [width / 2 + radii[0] * Math.cos(angle), height / 2 + radii[1] * Math.sin(angle)]];
-    }));
+    const start = order.size === 2 ? -0.75 * Math.PI : -Math.PI / 2;
+    const angles = [...order].map((_, index) => start + (2 * Math.PI * index) / order.size);
+    // The ring is stretched to fill the panel, less room for the names.
+    const [xs, ys] = [[Math.cos, 64], [Math.sin, 30]].map(([project, margin], axis) => {
+      const values = angles.map(project);
+      const [low, high] = [Math.min(...values), Math.max(...values)];
+      const share = (value) => (high > low ? (value - low) / (high - low) : 0.5);
+      return values.map((value) => margin + share(value) * (this.size[axis] - 2 * margin));
+    });
+    return new Map([...order].map((id, index) => [id, [xs[index], ys[index]]]));
   }
 
   // Edges each way bow apart. One between close neighbours bows inwards, to make room for its name.

@@ -13,7 +13,7 @@ class Lanes {
     this.onPick = onPick;
     this.shown = [];
     const ruler = byId("ruler");
-    const step = TICK_STEPS_S.find((seconds) => data.duration / seconds <= 10) ?? data.duration;
+    const step = TICK_STEPS_S.find((seconds) => data.duration / seconds <= 8) ?? data.duration;
     for (let tick = 0; tick * step < 0.96 * data.duration; tick++) {
       ruler.append(html("span", { style: { left: this.share(tick * step) } }, formatTime(tick * step, step < 1 ? 1 : 0)));
     }

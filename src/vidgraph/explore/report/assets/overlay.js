@@ -40,7 +40,8 @@ class Overlay {
     for (const relation of relations) {
       if (shown.size === ARROWS) break;
       const inView = boxes.has(relation.subjectId) && boxes.has(relation.objectId);
-      if (inView && !shown.has(pairKey(relation))) shown.set(pairKey(relation), relation);
+      const repeats = (other) => other.subjectId === relation.subjectId && other.predicate === relation.predicate;
+      if (inView && !shown.has(pairKey(relation)) && ![...shown.values()].some(repeats)) shown.set(pairKey(relation), relation);
     }
     const featured = new Set([...shown.values()].flatMap((relation) => [relation.subjectId, relation.objectId]));
     const subdued = featured.size > 0 && (isolated || boxes.size > CROWD);

@@ -22,7 +22,8 @@ class Player {
       // A browser may play the sound of a file whose picture it cannot decode.
       if (!video.videoWidth) return this.showBoxesOnly();
       this.video = video;
-      video.hidden = byId("sound").hidden = false;
+      video.hidden = false;
+      byId("sound").hidden = data.silent;
       this.seek(this.time);
       this.play(this.playing);
     });

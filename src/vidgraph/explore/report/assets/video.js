@@ -45,6 +45,7 @@ const graph = new Graph((relation) => pick(relation, false), draw);
 const lanes = new Lanes((relation) => pick(relation, true), (time) => player.seek(time));
 const player = new Player(draw);
 
+document.body.classList.toggle("portrait", data.height > data.width);
 byId("facts").textContent = [
   `${data.width}×${data.height}`,
   `${Number(data.fps.toFixed(2))} fps`,
