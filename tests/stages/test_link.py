@@ -93,8 +93,8 @@ def test_flickers_and_doubtful_objects_are_dropped():
 
 
 def test_doubtful_detections_before_and_after_sure_ones_are_kept():
-    _, tracks = link([[thing(0, score=score)] for score in [0.6] * 5 + [0.9] * 2 + [0.6] * 30])
-    assert spans(tracks) == [(0, 37)]
+    _, tracks = link([[thing(0, score=score)] for score in [0.6] * 5 + [0.95] * 3 + [0.6] * 30])
+    assert spans(tracks) == [(0, 38)]
 
 
 def test_one_frame_is_enough_in_a_video_or_shot_of_one_frame():
@@ -111,7 +111,7 @@ def test_nothing_seen_gives_nothing():
     [({}, 1), ({"score": 0.995}, 2), ({"label": "cat"}, 2)],
 )
 def test_a_second_box_on_a_tracked_object_is_no_track(inner, track_count):
-    frames = [[thing(10, 10, size=40, **{"score": 0.9} | inner), thing(0, size=100, score=0.999)]]
+    frames = [[thing(10, 10, size=40, **{"score": 0.95} | inner), thing(0, size=100, score=0.999)]]
     assert len(link(frames * 6)[1]) == track_count
 
 

@@ -55,6 +55,12 @@ def test_json_tracks_keep_their_ids_boxes_and_scores():
     assert rows.scores.tolist() == [0.25, 0.5, 0.75, 0.5]
 
 
+def test_numbers_in_quotes_and_null_scores_read_like_plain_ones():
+    loose = box("7", score=None) | {"bbox": {"xmin": "0", "ymin": 1, "xmax": 9.0, "ymax": 8}}
+    videos = [read_tracks(document(trajectories=[[b], None]), "a.json") for b in (loose, box(7))]
+    assert videos[0].tubelets.to_tables("v") == videos[1].tubelets.to_tables("v")
+
+
 def test_a_labelled_video_survives_writing_and_reading():
     labelled = read_labelled(document(keyframes_only=True), "a.json")
     assert (labelled.name, labelled.relations) == (

@@ -79,8 +79,8 @@ def assemble_tracks(
         track_ids=track_ids,
         frames=frames,
         times_s=frames / info.fps,
-        boxes_xyxy=boxes.astype(np.float32),
-        scores=scores.astype(np.float32),
+        boxes_xyxy=boxes.astype(np.float32, copy=False),
+        scores=scores.astype(np.float32, copy=False),
         interpolated=np.zeros(len(frames), bool),
     )
     return TrackedVideo(info, tuple(tracks), tubelets, keyframes_only)

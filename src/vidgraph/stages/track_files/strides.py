@@ -16,9 +16,10 @@ def fill_strides(video: TrackedVideo) -> TrackedVideo:
     Otherwise the analysed frames would fall on the tracker's only by chance.
     """
     rows = video.tubelets
-    boxed, position = np.unique(rows.frames, return_inverse=True)
-    if video.keyframes_only or len(boxed) < 3 or np.diff(boxed).min() == 1:
+    steps = np.diff(rows.frames)
+    if video.keyframes_only or np.count_nonzero(steps) < 2 or (steps == 1).any():
         return video
+    _, position = np.unique(rows.frames, return_inverse=True)
     by_track = np.argsort(rows.track_ids, kind="stable")
     before, after = by_track[:-1], by_track[1:]
     strides = rows.frames[after] - rows.frames[before]

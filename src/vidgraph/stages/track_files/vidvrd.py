@@ -1,9 +1,9 @@
 """The JSON layout of ImageNet-VidVRD and VidOR: one object per video."""
 
 import json
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
@@ -18,6 +18,11 @@ from vidgraph.schemas.vocabulary import UNKNOWN_LABEL, normalise_name
 from vidgraph.stages.track_files.columns import assemble_tracks
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_get_corners = itemgetter(*_CORNERS)
+# Boxes are packed as they are parsed: as dicts, an hour of them would take hundreds of megabytes.
+_PACKED = struct.Struct("=q5f")
+_ROW = np.dtype([("track_id", np.int64), ("box", np.float32, 4), ("score", np.float32)])
+_NO_SCORE = -np.inf
 
 
 def read_json_tracks(data: bytes, name: str) -> TrackedVideo:
@@ -105,12 +110,39 @@ def _explained(name: str) -> Iterator[None]:
 
 def _parse_document(data: bytes, name: str) -> dict[str, Any]:
     try:
-        document = json.loads(data)
+        document = json.loads(data, object_hook=_pack_if_box)
     except (ValueError, RecursionError) as error:
         raise VideoError(f"{name} is not valid JSON: {error}.") from error
     if not isinstance(document, dict):
         raise VideoError(f"{name} must hold one JSON object, not a {type(document).__name__}.")
     return document
+
+
+def _pack_if_box(record: dict[str, Any]) -> bytes | dict[str, Any]:
+    if "bbox" in record and "category" not in record:
+        try:
+            score = record.get("score", _NO_SCORE)
+            return _PACKED.pack(record["tid"], *_get_corners(record["bbox"]), score)
+        except (KeyError, TypeError, OverflowError, struct.error):
+            pass  # if it is a box at all, `_pack_loose_box` converts it or names its fault
+    return record
+
+
+def _pack_loose_box(record: Any) -> bytes:
+    """A box with numbers in quotes, an id such as 1.0, or a null score."""
+    score = _NO_SCORE if record.get("score") is None else float(record["score"])
+    return _PACKED.pack(_whole(record["tid"]), *map(float, _get_corners(record["bbox"])), score)
+
+
+def _collect_boxes(trajectories: Any) -> tuple[np.ndarray, list[int]]:
+    """Every box as a `_ROW`, and how many each frame has."""
+    if not isinstance(trajectories, list):
+        raise TypeError("`trajectories` must be a list with one list of boxes per frame")
+    packed = bytearray()
+    for boxes in trajectories:
+        for box in boxes or ():
+            packed += box if isinstance(box, bytes) else _pack_loose_box(box)
+    return np.frombuffer(packed, _ROW), [len(boxes or ()) for boxes in trajectories]
 
 
 def _whole(value: Any) -> int:
@@ -140,23 +172,14 @@ def _parse_tracks(document: dict[str, Any], name: str) -> TrackedVideo:
         if record.get("score") is not None:
             track_scores[track_id] = _number(record, "score", 0, 1)
 
-    trajectories = document["trajectories"]
-    if not isinstance(trajectories, list):
-        raise TypeError("`trajectories` must be a list with one list of boxes per frame")
-    per_frame = [boxes or () for boxes in trajectories]
-    records = list(chain.from_iterable(per_frame))
-    frames = np.repeat(np.arange(len(per_frame)), list(map(len, per_frame)))
-    corners = chain.from_iterable(map(itemgetter(*_CORNERS), map(itemgetter("bbox"), records)))
-    written_ids = list(map(itemgetter("tid"), records))
-    ids = {written: _whole(written) for written in set(written_ids)}
-    track_ids = list(map(ids.__getitem__, written_ids))
-    scores = [
-        track_scores.get(track_id, 1.0) if (score := record.get("score")) is None else score
-        for track_id, record in zip(track_ids, records, strict=True)
-    ]
+    rows, box_counts = _collect_boxes(document.pop("trajectories"))
+    frames = np.repeat(np.arange(len(box_counts)), box_counts)
+    ids, inverse = np.unique(rows["track_id"], return_inverse=True)
+    default_scores = np.array([track_scores.get(i, 1.0) for i in ids.tolist()], np.float32)
+    scores = np.where(rows["score"] == _NO_SCORE, default_scores[inverse], rows["score"])
 
     fps = _number(document, "fps", 0.001, 100_000)
-    frame_count = max(len(per_frame), 1)
+    frame_count = max(len(box_counts), 1)
     if document.get("frame_count") is not None:
         last_boxed = int(frames[-1]) if len(frames) else 0
         frame_count = max(int(_number(document, "frame_count", 0, 1e9)), last_boxed + 1)
@@ -166,9 +189,9 @@ def _parse_tracks(document: dict[str, Any], name: str) -> TrackedVideo:
         VideoInfo(width, height, fps, frame_count, frame_count / fps),
         labels=labels,
         track_scores=track_scores,
-        track_ids=np.array(track_ids, np.int64),
+        track_ids=rows["track_id"],
         frames=frames,
-        boxes_xyxy=np.fromiter(corners, np.float64, 4 * len(records)).reshape(-1, 4),
-        scores=np.fromiter(scores, np.float64, len(records)),
+        boxes_xyxy=rows["box"],
+        scores=scores,
         keyframes_only=document.get("keyframes_only") is True,
     )
