@@ -1,6 +1,7 @@
-"""A head with cores alone, and workers that declare a GPU, all on this machine."""
+"""A head with cores alone, and workers that declare a GPU, all on this machine.
 
-import os
+The workers act as if they lacked the driver's files.
+"""
 
 import pytest
 from support.corpus import read_tables, write_tracks
@@ -9,14 +10,13 @@ from support.rays import descendants, ray_cluster
 from support.videos import moving_square, write_video
 
 import vidgraph
-from vidgraph.pipeline.files import File, open_file
 
 VIDEOS = 10
 
 
 @pytest.fixture(scope="module")
 def nodes():
-    with ray_cluster(num_cpus=1) as cluster:
+    with ray_cluster(num_cpus=1, hook="hide_the_drivers_disk") as cluster:
         yield cluster
 
 
@@ -33,13 +33,13 @@ def job(tmp_path_factory):
     return lambda out, progress: vidgraph.run(folder / "videos", out, progress=progress, **settings)
 
 
-def model_nodes():
+def actor_nodes():
     """Per class of live actor, the nodes that it is on."""
     import ray
 
     found = {}
     for actor in ray._private.state.actors().values():
-        if actor["State"] == "ALIVE" and actor["ActorClassName"] != "DriverDisk":
+        if actor["State"] == "ALIVE":
             found.setdefault(actor["ActorClassName"], set()).add(actor["Address"]["NodeID"])
     return found
 
@@ -47,9 +47,10 @@ def model_nodes():
 def test_models_follow_the_gpu_and_a_lost_worker_or_node_loses_nothing(nodes, job, tmp_path):
     gpu_node = nodes.add(num_cpus=1, num_gpus=1)
     placements = []
-    job(tmp_path / "unbroken", lambda p: p.videos_finished and placements.append(model_nodes()))
+    job(tmp_path / "unbroken", lambda p: p.videos_finished and placements.append(actor_nodes()))
     on_gpu = {"DetectorActor": {gpu_node.node_id}, "PredictorActor": {gpu_node.node_id}}
-    assert placements and all(placement == on_gpu for placement in placements)
+    on_head = {"DriverDisk": {nodes.head.node_id}}
+    assert placements and all(placement == on_gpu | on_head for placement in placements)
 
     struck = []
 
@@ -77,27 +78,3 @@ def test_a_job_that_needs_a_gpu_starts_when_one_joins(nodes, corpus, out):
     with pytest.raises(vidgraph.VidgraphError, match="declares a GPU, but PyTorch cannot use"):
         vidgraph.run(None, out, tracks=corpus, device="cuda", progress=join_late)
     nodes.kill(joined[5])
-
-
-def test_a_file_that_a_node_lacks_is_read_from_the_driver(nodes, tmp_path):
-    import ray
-
-    from vidgraph.pipeline.crew import Crew
-
-    path = tmp_path / "clip.bin"
-    path.write_bytes(data := os.urandom(9 << 20))
-    stamp_elsewhere = File(str(path), str(path), len(data), mtime_ns=1)
-    crew = Crew({})
-    disk, offsets = crew.driver_disk("another node"), []
-
-    def from_driver(*where):
-        offsets.append(where[1])
-        return ray.get(disk.read.remote(*where))
-
-    with open_file(stamp_elsewhere, from_driver) as stream:
-        stream.seek(-10, os.SEEK_END)
-        assert stream.read(100) == data[-10:]
-        stream.seek(0)
-        assert stream.read() == data
-    assert offsets[0] == len(data) - 10
-    crew.close()

@@ -1,5 +1,6 @@
 """The pieces of a job that need no Ray."""
 
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from support.outputs import write_output
 
 from vidgraph.models import catalog
 from vidgraph.pipeline import recipe
-from vidgraph.pipeline.files import File, open_file
+from vidgraph.pipeline.files import File, open_file, read_range
 from vidgraph.pipeline.placement import Demand, Node, place_models
 from vidgraph.pipeline.recipe import make_recipe
 from vidgraph.pipeline.serving import (
@@ -92,6 +93,25 @@ def test_waiting_calls_share_a_batch_and_only_the_guilty_one_fails():
     assert isinstance(guilty, ModelError) and "ZeroDivisionError" in str(guilty)
 
 
+def test_a_file_that_a_node_lacks_is_read_from_the_driver_in_ranges(tmp_path):
+    path = tmp_path / "clip.bin"
+    path.write_bytes(data := random.Random(0).randbytes(9 << 20))
+    same, another = File.on_disk(str(path), path.stat()), File("", str(path), len(data), mtime_ns=1)
+    offsets = []
+
+    def from_driver(path, offset, length):
+        offsets.append(offset)
+        return read_range(path, offset, length)
+
+    for file, first_offsets in ((same, []), (another, [len(data) - 10])):
+        with open_file(file, from_driver) as stream:
+            stream.seek(-10, os.SEEK_END)
+            assert stream.read(100) == data[-10:]
+            stream.seek(0)
+            assert stream.read() == data
+        assert offsets[:1] == first_offsets
+
+
 def test_a_failed_read_is_not_taken_for_the_end_of_the_file():
     def unreachable(*_):
         raise ConnectionError("lost")
@@ -130,10 +150,12 @@ def test_stored_rows_come_back_in_whole_frames(tmp_path, monkeypatch, seed):
     files = {name: File("", snapshot.files(name)[0], 0, 0) for name in whole.to_tables("b")}
     stored = StoredRows(None)
 
-    chunks = list(stored.chunks("b", files, ("visual", "union")))
+    chunks = list(stored.chunks("b", files, {"visual": 16, "union": 5}))
+    without_pairs = next(stored.chunks("b", {"boxes": files["boxes"]}, {"union": 5}))
     stored.close()
 
     assert len(chunks) > 1
+    assert without_pairs.pair_features["union"].shape == (0, 5)
     assert all(a.frames[-1] < b.frames[0] for a, b in pairwise(chunks))
     assert all(np.isin(chunk.pairs[:, 0], chunk.frames).all() for chunk in chunks)
     assert Tubelets.concatenate(chunks).to_tables("b") == whole.to_tables("b")

@@ -8,6 +8,11 @@ from vidgraph.store.spool import MEMORY_BYTES, Spool
 OPTIONS = "?endpoint_override=127.0.0.1:9&scheme=http&region=us-east-1"
 
 
+@pytest.fixture(autouse=True)
+def no_metadata_service(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
 @pytest.mark.parametrize("key", ["a/b.mp4", "Café 100% #1 [x].mp4", "me@home/clip?.mp4"])
 @pytest.mark.parametrize("secret", ["sesame", "se/sa+me", "se%2Fsame"])
 def test_a_key_is_taken_as_typed_and_credentials_are_never_shown(key, secret):

@@ -14,7 +14,7 @@ def lease(path, beat_s=0.05):
     return Lease(fs.LocalFileSystem(), str(path), "OUT", beat_s=beat_s)
 
 
-def claim_from_elsewhere(path, beat=0):
+def claim_from_elsewhere(path, beat="first"):
     owner = {"host": "elsewhere", "pid": 1, "started": 0}
     path.write_text(json.dumps({"owner": owner, "token": "theirs", "beat": beat}))
 
@@ -33,7 +33,9 @@ def test_a_held_lease_is_refused_and_a_released_one_is_free(tmp_path):
 def test_a_holder_on_another_machine_is_known_by_its_heartbeat(tmp_path, monkeypatch):
     claim_from_elsewhere(tmp_path / "lock")
     with monkeypatch.context() as patch:
-        patch.setattr(time, "sleep", lambda _: claim_from_elsewhere(tmp_path / "lock", beat=1))
+        patch.setattr(
+            time, "sleep", lambda _: claim_from_elsewhere(tmp_path / "lock", beat="later")
+        )
         with pytest.raises(UsageError, match="Another run"):
             lease(tmp_path / "lock", beat_s=10)
 

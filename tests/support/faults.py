@@ -1,4 +1,4 @@
-"""Makes workers break down on inputs with certain names. Ray calls `install` in each worker."""
+"""Faults for Ray's workers. Each public function is a set-up hook, called in every worker."""
 
 import errno
 import os
@@ -26,7 +26,13 @@ def _break_down(path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def install():
+def hide_the_drivers_disk():
+    from vidgraph.pipeline.files import File
+
+    File.is_on_this_disk = lambda _: False
+
+
+def break_down_by_name():
     from vidgraph.pipeline.process import VideoProcessor
 
     relate = VideoProcessor._relate

@@ -13,10 +13,16 @@ from vidgraph.pipeline.session import local_ray, loopback_guard
 TESTS = str(Path(__file__).parents[1])
 
 
+def _hooked(hook):
+    """A runtime environment in which each worker first calls that function of `support.faults`."""
+    variables = {"PYTHONPATH": TESTS, "HOME": str(Path.home())}
+    setup = {"worker_process_setup_hook": f"support.faults.{hook}"} if hook else {}
+    return setup | {"env_vars": variables}
+
+
 def faulty_ray():
     """Two cores, and workers that break down as `support.faults` says."""
-    hook = {"worker_process_setup_hook": "support.faults.install"}
-    return local_ray(num_cpus=2, runtime_env=hook | {"env_vars": {"PYTHONPATH": TESTS}})
+    return local_ray(num_cpus=2, runtime_env=_hooked("break_down_by_name"))
 
 
 class Nodes:
@@ -29,6 +35,10 @@ class Nodes:
     def address(self):
         return self._cluster.address
 
+    @property
+    def head(self):
+        return self._cluster.head_node
+
     def add(self, **resources):
         with mock.patch.dict(os.environ, HOME=self._home, RAY_enable_worker_prestart="0"):
             return self._cluster.add_node(include_dashboard=False, **resources)
@@ -38,7 +48,7 @@ class Nodes:
 
 
 @contextmanager
-def ray_cluster(**head_resources):
+def ray_cluster(hook=None, **head_resources):
     """Yields `Nodes` with a head, which this process has joined as a driver."""
     with loopback_guard() as home:
         import ray
@@ -51,7 +61,7 @@ def ray_cluster(**head_resources):
             nodes.add(**head_resources, _system_config=quick)
             ray.init(
                 address=cluster.address,
-                runtime_env={"env_vars": {"HOME": str(Path.home())}},
+                runtime_env=_hooked(hook),
                 logging_level=logging.ERROR,
                 log_to_driver=False,
             )

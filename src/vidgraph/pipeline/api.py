@@ -91,7 +91,9 @@ def run(
     statuses = Counter(writer.entries[video_id].status for video_id in plan.video_ids)
     return RunSummary(
         folder.shown,
-        *(statuses[status] for status in ("done", "partial", "failed")),
+        done=statuses["done"],
+        partial=statuses["partial"],
+        failed=statuses["failed"],
         processed=tally.statuses.total(),
         frames=tally.frames,
         seconds=time.monotonic() - started,
@@ -110,7 +112,7 @@ def _progress_callback(
 def _begin(recipe: Recipe, plan: Plan, writer: Writer) -> None:
     if recipe.config.update and not plan.updating:
         writer.give_up_update()
-    checkpoints = {found.info.model: found.data for found in recipe.checkpoints}
+    checkpoints: dict[str, bytes] = {found.info.model: found.data for found in recipe.checkpoints}
     writer.begin(recipe.edition(), checkpoints, plan.kept_tables)
 
 
@@ -131,7 +133,7 @@ def _work_off(
     steps = Steps(
         config,
         recipe.pixel_features,
-        tuple({name for found in recipe.checkpoints for name in found.info.features}),
+        {name: size for c in recipe.checkpoints for name, size in c.info.features.items()},
         "motion" in recipe.features,
         plan.kept_tables,
     )

@@ -1,4 +1,4 @@
-"""What a Ray cluster has, what it could have, and asking it for more."""
+"""What a Ray cluster has, and asking it for more."""
 
 import math
 
@@ -31,12 +31,13 @@ class Autoscaler:
     """Tasks are pinned to nodes that exist, so the autoscaler has to be told of the backlog."""
 
     def __init__(self) -> None:
-        limits = ray._private.state.state.get_max_resources_from_cluster_config() or {}
-        self._offers = {name for name, most in limits.items() if most > 0}
         self._requested: list[dict[str, int]] = []
 
-    def offers(self, resource: str) -> bool:
-        return resource in self._offers
+    def is_adding_nodes(self) -> bool:
+        from ray.autoscaler.v2.sdk import get_cluster_status
+
+        status = get_cluster_status(ray.get_runtime_context().gcs_address)
+        return bool(status.pending_nodes or status.pending_launches)
 
     def request(self, resource: str, videos_left: int) -> None:
         videos_each = _VIDEOS_PER_GPU if resource == "GPU" else _VIDEOS_PER_CORE

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 from ray.actor import ActorHandle
@@ -35,6 +36,11 @@ class DriverDisk:
 
 def pinned_to(node_id: str) -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+def _start_actor(body: type, node_id: str, **options: Any) -> ActorHandle:
+    actor: Any = ray.remote(body)
+    return actor.options(num_cpus=0, scheduling_strategy=pinned_to(node_id), **options).remote()
 
 
 @dataclass(eq=False, slots=True)
@@ -107,16 +113,12 @@ class Crew:
 
     def driver_disk(self, node_id: str) -> ActorHandle | None:
         if node_id != self._driver_node and self._driver_disk is None:
-            self._driver_disk = (
-                ray.remote(DriverDisk)
-                .options(
-                    num_cpus=0,
-                    max_concurrency=16,
-                    max_restarts=-1,
-                    max_task_retries=2,
-                    scheduling_strategy=pinned_to(self._driver_node),
-                )
-                .remote()
+            self._driver_disk = _start_actor(
+                DriverDisk,
+                self._driver_node,
+                max_concurrency=16,
+                max_restarts=-1,
+                max_task_retries=2,
             )
         return None if node_id == self._driver_node else self._driver_disk
 
@@ -133,15 +135,11 @@ class Crew:
 
     def _start(self, post: Post) -> Member:
         is_perceiver = post.role == PERCEIVER
-        handle = (
-            ray.remote(DetectorActor if is_perceiver else PredictorActor)
-            .options(
-                num_cpus=0,
-                num_gpus=post.gpu_share,
-                max_concurrency=64 if is_perceiver else 8,
-                scheduling_strategy=pinned_to(post.node_id),
-            )
-            .remote()
+        handle = _start_actor(
+            DetectorActor if is_perceiver else PredictorActor,
+            post.node_id,
+            num_gpus=post.gpu_share,
+            max_concurrency=64 if is_perceiver else 8,
         )
         placed = handle.__ray_ready__.remote()
         loader = self._loaders[post.role]

@@ -128,7 +128,7 @@ def _open_list(file: File, lister: Lister) -> Iterator[Video]:
     """A line that names nothing becomes a failed video, unless every line is like that."""
     lines = _read_list(file)
     found = _look_up(lines, file, lister)
-    missing = []
+    missing: list[Video] = []
     for video in found:
         if not video.problem:
             return chain(missing, [video], found)

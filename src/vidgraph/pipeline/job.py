@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 _SURVEY_S = 1.0
 _WAIT_FOR_AUTOSCALER_S = 900
-_WAIT_FOR_NODES_S = 20
+_WAIT_FOR_NODES_S = 30
 
 
 class Job:
@@ -47,12 +47,10 @@ class Job:
         if is_private and hasattr(os, "sched_getaffinity"):  # Ray ignores `taskset`, and Slurm's
             self._most_cpus = min(self._most_cpus, len(os.sched_getaffinity(0)))
         self._nodes: list[Node] = []
-        self._idle_s = 0.0
+        self._idle_s = self._hope_s = 0.0
         self._reports_seen = 0
         self._sizes_unknown = PERCEIVER in loaders
         self._device = self._config.device if loaders else "cpu"
-        if self._device == "auto" and PERCEIVER in loaders and self._autoscaler.offers("GPU"):
-            self._device = "cuda"  # wait for a GPU node, and do not settle on the head's cores
         self._resource = "GPU" if self._device == "cuda" else "CPU"
 
     def run(self, on_progress: ProgressCallback) -> None:
@@ -100,10 +98,11 @@ class Job:
         )
         posts = place_models(self._nodes, demand)
         self._crew.staff(posts)
+        if any(post.role == PERCEIVER and post.gpu_share for post in posts):
+            self._resource = "GPU"  # from now on, so that a GPU node that is lost is replaced
         if not self._is_private:
             left = self._backlog.videos - self._tally.statuses.total()
-            detects_on_gpu = any(post.role == PERCEIVER and post.gpu_share for post in posts)
-            self._autoscaler.request("GPU" if detects_on_gpu else self._resource, left)
+            self._autoscaler.request(self._resource, left)
         has_nodes = bool(posts) if self._crew.roles else any(node.slots for node in self._nodes)
         self._refuse_to_wait_for_ever(has_nodes)
 
@@ -111,18 +110,20 @@ class Job:
         has_news = self._scheduler.reports_received > self._reports_seen
         self._reports_seen = self._scheduler.reports_received
         if has_news or not (self._backlog.is_listed or self._backlog.waiting):
-            self._idle_s = 0.0
+            self._idle_s = self._hope_s = 0.0
             return
         if self._is_private and not has_nodes:
             raise SetupError("--device cuda, but this machine has no GPU. Pass --device cpu.")
-        limit_s = self._config.job.wait_for_nodes_s
-        if limit_s is None:
-            may_come = has_nodes or self._autoscaler.offers(self._resource)
-            limit_s = _WAIT_FOR_AUTOSCALER_S if may_come else _WAIT_FOR_NODES_S
         lack = f"no {'free ' * has_nodes}{self._resource}"
         if self._idle_s == (10 * _SURVEY_S if has_nodes else 0) and not self._is_private:
-            logger.warning("The cluster has %s for this job. Waiting up to %g s.", lack, limit_s)
+            logger.warning("The cluster has %s for this job. Waiting for one.", lack)
         self._idle_s += _SURVEY_S
+        limit_s = self._config.job.wait_for_nodes_s
+        if limit_s is None:
+            if has_nodes or self._autoscaler.is_adding_nodes():
+                self._hope_s = self._idle_s
+            # A node that has been launched takes a moment to appear among the live ones.
+            limit_s = min(self._hope_s + _WAIT_FOR_NODES_S, _WAIT_FOR_AUTOSCALER_S)
         if self._idle_s > max(limit_s, self._config.job.stall_s if has_nodes else 0):
             raise SetupError(
                 f"The cluster has had {lack} for this job for {self._idle_s:g} s. Add a node that "

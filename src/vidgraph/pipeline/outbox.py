@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -25,6 +26,8 @@ class Outbox:
         self._idle_s = 0.0
         self._waiting_for: str | None = None
         self._closed = False
+        self._reading: BinaryIO | None = None
+        self._furthest = 0
 
     def add_rows(self, video_id: str, tables: Mapping[str, pa.Table]) -> None:
         """Blocks while the driver is behind."""
@@ -57,6 +60,16 @@ class Outbox:
         finally:
             self._idle_s, self._waiting_for = 0.0, None
 
+    @contextmanager
+    def reading(self, stream: BinaryIO) -> Iterator[None]:
+        """Reading on counts as progress, since analysed frames may lie far apart."""
+        self._reading, self._furthest = stream, 0
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._reading = None
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -71,6 +84,8 @@ class Outbox:
                 self._changed.wait_for(lambda: self._closed or self._bytes >= _FULL_BYTES, wait_s)
                 # Capped, so that a suspended machine does not look like a hang.
                 self._idle_s += min(time.monotonic() - started, 2 * REPORT_S)
+                if self._reading and (offset := self._reading.tell()) > self._furthest:
+                    self._furthest, self._idle_s = offset, 0.0
                 rows = {name: Rows.pack(pieces) for name, pieces in self._pieces.items()}
                 report = Report(
                     rows, self._outcomes, self._frames, self._share, self._idle_s, self._waiting_for

@@ -79,5 +79,5 @@ def _perceivers(node: Node, demand: Demand, on_gpu: bool) -> list[Post]:
 
 def _predictors_on(node: Node, demand: Demand, on_gpu: bool) -> int:
     """Without a detector they do most of the work; beside one on a CPU, next to none."""
-    cores_each = 1.5 if not demand.perceives else 5 if on_gpu else 32
+    cores_each = 1.5 if not demand.perceives else 3 if on_gpu else 32
     return min(math.ceil(node.slots / cores_each), 48)

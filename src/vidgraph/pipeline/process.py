@@ -1,6 +1,6 @@
 """One video through the CPU stages. It knows the models only as something to call."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, fields, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -112,6 +112,7 @@ class VideoProcessor:
                 reader = stack.enter_context(
                     VideoReader(stream, clips=clips, only_frames=keyframes, **options)
                 )
+            stack.enter_context(self._outbox.reading(stream))
             linker = SuppliedLinker(supplied) if supplied else self._new_linker()
             groups = self._watch.each("decode", reader.groups())
             if isinstance(linker, SuppliedLinker):
@@ -205,7 +206,7 @@ def _video_row(info: VideoInfo, frames_analysed: int, error: str | None) -> dict
     return asdict(info) | {"status": status, "error": error, "frames_analysed": frames_analysed}
 
 
-def _for_models(chunk: Tubelets, names: Sequence[str]) -> tuple[Tubelets, int]:
+def _for_models(chunk: Tubelets, names: Collection[str]) -> tuple[Tubelets, int]:
     """The chunk without the vectors that no model reads, and about its size in bytes."""
     features = {name: v for name, v in chunk.features.items() if name in names}
     pair_features = {name: v for name, v in chunk.pair_features.items() if name in names}

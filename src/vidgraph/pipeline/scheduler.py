@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import ray
 from ray.exceptions import (
@@ -28,6 +29,11 @@ from vidgraph.schemas.errors import VidgraphError
 
 logger = logging.getLogger(__name__)
 
+_TASK_OPTIONS: dict[str, Any] = {
+    "num_returns": "streaming",
+    "max_retries": 0,  # the backlog decides what is tried again
+    "_generator_backpressure_num_objects": 2,
+}
 _TURN_S = 0.25
 _MODEL_PATIENCE = 10
 _MOST_DECODE_THREADS = 8
@@ -51,12 +57,9 @@ class Scheduler:
         self, steps: Steps, backlog: Backlog, crew: Crew, collector: Collector, tally: Tally
     ) -> None:
         self._steps, self._settings = ray.put(steps), steps.config.job
-        # At a low rate, a lot of video is decoded between two signs of life.
-        self._stall_s = self._settings.stall_s * max(1, 0.5 / steps.config.fps)
+        self._stall_s = self._settings.stall_s
         self._backlog, self._crew, self._collector, self._tally = backlog, crew, collector, tally
-        self._task = ray.remote(
-            num_returns="streaming", max_retries=0, _generator_backpressure_num_objects=2
-        )(process_bundle)
+        self._task = ray.remote(**_TASK_OPTIONS)(process_bundle)
         self._running: dict[ray.ObjectRefGenerator, _Running] = {}
         self._last_turn = time.monotonic()
         self.reports_received = 0

@@ -63,10 +63,10 @@ def local_ray(**options: Any) -> Iterator[None]:
                 )
         except Exception as error:  # Ray raises bare ones
             raise SetupError(f"Cannot start Ray: {_first_line(error)}") from error
-        # These hold no state, and `ray.shutdown` would wait a second for them.
-        node = ray._private.worker._global_node
+        node: Any = ray._private.worker._global_node
+        # A private Ray has no use for these. They cost memory, and a second at shutdown.
         for kill in (node.kill_monitor, node.kill_dashboard, node.kill_log_monitor):
-            stack.callback(kill, check_alive=False)
+            kill(check_alive=False)
         stack.enter_context(_agents_dying_with_driver(node.all_processes["raylet"][0].process.pid))
         yield
 
@@ -111,7 +111,7 @@ def loopback_guard() -> Iterator[str]:
 def _make_ray_reread_environment() -> None:
     """Ray reads it once, on import, which may have happened before this job."""
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader, Config
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX

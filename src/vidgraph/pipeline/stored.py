@@ -1,6 +1,6 @@
 """Reads one video's tracks and vectors back from the output folder, for an update."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from vidgraph.pipeline.files import File, RangeReader, open_file
+from vidgraph.schemas.tables import TABLES
 from vidgraph.schemas.tracks import Track, Tubelets, tracks_from_table
 from vidgraph.store.parts import PartReader
 
@@ -32,12 +33,15 @@ class StoredRows:
         return tuple(track for rows in pieces for track in tracks_from_table(rows))
 
     def chunks(
-        self, video_id: str, files: Mapping[str, File], features: Collection[str]
+        self, video_id: str, files: Mapping[str, File], features: Mapping[str, int]
     ) -> Iterator[Tubelets]:
         """Runs of whole frames, though each table's row groups end at other places."""
-        names = [name for name in ("boxes", *(f"features/{f}" for f in features)) if name in files]
-        cursors = {name: _Cursor(self._pieces(name, video_id, files)) for name in names}
-        while cursors and not all(cursor.is_spent for cursor in cursors.values()):
+        sizes = {"boxes": 1} | {f"features/{name}": size for name, size in features.items()}
+        cursors = {
+            name: _Cursor(TABLES[name].schema(size), self._pieces(name, video_id, files))
+            for name, size in sizes.items()
+        }
+        while not all(cursor.is_spent for cursor in cursors.values()):
             end = min(cursor.whole_until() for cursor in cursors.values())
             tables = {name: cursor.take_before(end) for name, cursor in cursors.items()}
             if len(tables["boxes"]):
@@ -56,11 +60,11 @@ class StoredRows:
 
 
 class _Cursor:
-    """Walks through one or more pieces of a table that is ordered by frame."""
+    """Walks through the pieces of a table that is ordered by frame."""
 
-    def __init__(self, pieces: Iterator[pa.Table]) -> None:
+    def __init__(self, schema: pa.Schema, pieces: Iterator[pa.Table]) -> None:
         self._pieces = pieces
-        self._held = next(pieces)
+        self._held = next(pieces, schema.empty_table())
         self._ahead = next(pieces, None)
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import ray
@@ -70,7 +70,7 @@ def _work_through(
         steps,
         _ActorModels(assignment, outbox),
         outbox,
-        from_driver=(lambda *where: ray.get(disk.read.remote(*where))) if disk else None,
+        from_driver=partial(_call, disk.read) if disk else None,
         decode_threads=assignment.decode_threads,
     )
     with closing(processor):
@@ -91,6 +91,10 @@ def _work_through(
             outbox.add_outcome(outcome)
 
 
+def _call(method: Any, *arguments: Any) -> Any:
+    return ray.get(method.remote(*arguments))
+
+
 class _ActorModels:
     def __init__(self, assignment: Assignment, outbox: Outbox) -> None:
         self._actors, self._sharers, self._outbox = assignment.actors, assignment.sharers, outbox
@@ -98,7 +102,7 @@ class _ActorModels:
     @cached_property
     def _facts(self) -> ModelFacts:
         with self._outbox.waiting_for(PERCEIVER):
-            return ray.get(self._actors[PERCEIVER].facts.remote())
+            return _call(self._actors[PERCEIVER].facts)
 
     def class_names(self) -> Sequence[str]:
         return self._facts.class_names

@@ -20,7 +20,7 @@ class Steps:
 
     config: Config
     pixel_features: tuple[str, ...]
-    model_features: tuple[str, ...]  # those of them that a predicate model reads
+    model_features: dict[str, int]  # those of them that a predicate model reads, with their sizes
     motion: bool
     kept_tables: frozenset[str]  # in an update: what a video with `Work.stored` is not made again
 

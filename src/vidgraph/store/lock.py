@@ -55,7 +55,8 @@ class _FileLock:
 class _Claim(BaseModel):
     owner: Owner
     token: str
-    beat: int = 0
+    # Always as long, since a reader asks for an object's size first and for its content later.
+    beat: str = "0" * 8
 
 
 class Lease:
@@ -113,7 +114,7 @@ class Lease:
             with suppress(OSError):  # a store that stays away fails the next commit
                 if not self._is_held():
                     return
-                self._claim.beat += 1
+                self._claim.beat = secrets.token_hex(4)
                 self._write()
 
     def _is_held(self) -> bool:

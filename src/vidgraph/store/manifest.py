@@ -58,12 +58,21 @@ def _parse_edition(values: dict[str, Any]) -> Edition:
         table: {int(part): name for part, name in parts.items()}
         for table, parts in values["files"].items()
     }
-    return Edition(**values | {"files": files})
+    values["files"] = files
+    return Edition(**values)
+
+
+def _read_json(filesystem: fs.FileSystem, path: str) -> Any:
+    try:
+        return json.loads(read_bytes(filesystem, path))
+    except ValueError:
+        # An object store gives the size first and the content later, and a commit may come between.
+        return json.loads(read_bytes(filesystem, path))
 
 
 def read_manifest(filesystem: fs.FileSystem, root: str, shown: str) -> Manifest | None:
     try:
-        values = json.loads(read_bytes(filesystem, f"{root}/{MANIFEST_NAME}"))
+        values = _read_json(filesystem, f"{root}/{MANIFEST_NAME}")
         if values["format_version"] > FORMAT_VERSION:
             raise UsageError(
                 f"{shown} has output format {values['format_version']}, and this vidgraph reads "

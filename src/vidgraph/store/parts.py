@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from vidgraph.store.filesystems import read_bytes
+from vidgraph.schemas.errors import SetupError
+from vidgraph.store.filesystems import describe_os_error, read_bytes
 
 ROW_GROUP_BYTES = 4 << 20
 """Small enough that the statistics on `video_id` lead a reader to one video."""
@@ -45,8 +46,12 @@ def read_small_files(filesystem: fs.FileSystem, paths: Iterable[str]) -> Iterato
     """One request per file and many at once, since an object store is slow to answer each."""
 
     def read(path: str) -> pa.Table:
-        data = pa.BufferReader(read_bytes(filesystem, path))
-        return pq.ParquetFile(data).read(use_threads=False)
+        try:
+            data = pa.BufferReader(read_bytes(filesystem, path))
+            return pq.ParquetFile(data).read(use_threads=False)
+        except (OSError, pa.ArrowInvalid) as error:
+            reason = describe_os_error(error) if isinstance(error, OSError) else "it is damaged"
+            raise SetupError(f"Cannot read {path}: {reason}.") from error
 
     with ThreadPoolExecutor(16) as pool:
         yield from pool.map(read, paths)

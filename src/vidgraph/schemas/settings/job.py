@@ -35,6 +35,6 @@ class JobSettings(Settings):
     wait_for_nodes_s: float | None = Field(
         None,
         ge=0,
-        description="How long to wait while the cluster cannot run the job. Default: 900 if its "
-        "autoscaler can add what is missing, and else 20.",
+        description="How long to wait while the cluster cannot run the job. Default: 30, and up "
+        "to 900 while its nodes are busy or its autoscaler is adding one.",
     )
