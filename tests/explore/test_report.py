@@ -69,3 +69,15 @@ def test_a_changed_source_is_named_and_not_shown(tmp_path, cli):
     assert status == 0
     assert "street.mp4: The video has changed since the run" in remark
     assert not list(tmp_path.glob("report/media/*"))
+
+
+@pytest.mark.parametrize("budget, copies", [(0, 0), (1, 1)])
+def test_a_file_whose_clock_starts_late_is_never_played_as_it_is(
+    tmp_path, monkeypatch, budget, copies
+):
+    monkeypatch.setattr(media, "MAX_VIDEOS", budget)
+    out, source = write_filmed(tmp_path, times_s=[2 + frame / 10 for frame in range(40)])
+    folder = vidgraph.open(out).report(tmp_path / "report").parent
+    included = [path.read_bytes() for path in folder.glob("media/*.mp4")]
+    assert len(included) == copies and source.read_bytes() not in included
+    assert not any(source.as_uri() in page.read_text() for page in folder.rglob("*.html"))

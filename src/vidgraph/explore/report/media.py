@@ -44,24 +44,28 @@ def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _probe(source: Source, video: Video) -> tuple[bool, bool]:
-    """Whether browsers show the file with the tables' clock and picture, and if it has sound."""
+@dataclass(frozen=True, slots=True)
+class _Probe:
+    keeps_time: bool  # a browser's clock for it is that of the tables
+    plays_anywhere: bool
+    has_sound: bool
+
+
+def _probe(source: Source) -> _Probe:
     with source.open() as data:
         file = VideoFile(data)
         with file.container as container:
             codec = file.stream.codec_context
             start_s = (file.stream.start_time or 0) * float(file.stream.time_base or 0)
             sound = {a.codec_context and a.codec_context.name for a in container.streams.audio}
-            plays = (
-                video.status == "done"
-                and file.format_name == "mov"
-                and len(container.streams.video) == 1
+            return _Probe(
+                keeps_time=abs(start_s) < _MAX_START_S and len(container.streams.video) == 1,
+                plays_anywhere=file.format_name == "mov"
                 and codec.name == "h264"
                 and codec.pix_fmt in ("yuv420p", "yuvj420p")
-                and abs(start_s) < _MAX_START_S
-                and sound <= {"aac", "mp3float"}
+                and sound <= {"aac", "mp3float"},
+                has_sound=bool(sound),
             )
-            return plays, bool(sound)
 
 
 def _shrink(rgb: np.ndarray, side: int) -> Image.Image:
@@ -91,16 +95,19 @@ class MediaFolder:
             return Media(note="This report was made without videos.")
         suffix = PurePosixPath(video.uri).suffix.lower()
         can_link = not is_remote(video.uri) and suffix in _LINKED_SUFFIXES
+        url = None
         try:
             if can_link or self._videos_left:
                 source = self._sources.find(video)
-            if self._videos_left and (included := self._include(video, source, poster_s)):
-                return included
+                probe = _probe(source)
+                if self._videos_left and (media := self._include(video, source, probe, poster_s)):
+                    return media
+                if can_link and probe.keeps_time:
+                    url = Path(source.path).as_uri()
         except VideoError as error:
             self._faults.append(f"{video.name}: {error}")
             return Media(note=str(error))
         self._left_out += 1
-        url = Path(source.path).as_uri() if can_link else None
         return Media(url, note="This video is not included in the report.")
 
     def warnings(self) -> Iterator[str]:
@@ -113,11 +120,13 @@ class MediaFolder:
                 "MP4, MOV and WebM files still play on this computer. --media all includes all."
             )
 
-    def _include(self, video: Video, source: Source, poster_s: float) -> Media | None:
+    def _include(
+        self, video: Video, source: Source, probe: _Probe, poster_s: float
+    ) -> Media | None:
         # A file of this name is whole and current, so a second report reuses it.
         identity = f"{video.video_id} {video.frame_count} {source.size} {source.modified_ns}"
         name = f"media/{short_hash(identity)}.mp4"
-        plays, has_sound = _probe(source, video)
+        plays = probe.plays_anywhere and probe.keeps_time and video.status == "done"
         as_it_is = plays and source.size <= self._bytes_left
         if as_it_is:
             self._bytes_left -= source.size
@@ -142,5 +151,5 @@ class MediaFolder:
                     pictures = read_pictures(video, source)
                     small = ((t, np.asarray(_shrink(rgb, _PREVIEW_SIDE))) for t, rgb in pictures)
                     write_mp4(small, temporary, fps=video.fps, quality=_PREVIEW_QUALITY)
-        silent = not (as_it_is and has_sound)
+        silent = not (as_it_is and probe.has_sound)
         return Media(f"../{name}", poster, "This browser cannot play the video.", silent)
