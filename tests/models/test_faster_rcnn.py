@@ -5,11 +5,15 @@ import sys
 from importlib.util import find_spec
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
-from support.faster_rcnn import CLASS_NAMES, HEIGHT, WIDTH, scene, train
+from support.faster_rcnn import CLASS_NAMES, HEIGHT, WIDTH, draw, scene, train
+from support.labelled import command, evaluate, write_action_genome
+from support.videos import write_video
 
 from vidgraph.models import faster_rcnn_source
+from vidgraph.pipeline.session import local_ray
 from vidgraph.schemas.boxes import box_iou
 from vidgraph.schemas.config import load_config
 from vidgraph.schemas.errors import SetupError, UsageError
@@ -75,27 +79,29 @@ def test_a_batch_gives_the_boxes_of_the_default_predictor(backbone, request):
     assert found >= 18, "the comparison means little unless the model finds most of the 24 blocks"
 
 
-def test_c4_visual_vectors_are_those_that_detectron2_classifies(c4):
+@pytest.mark.parametrize("backbone", ["fpn", "c4"])
+def test_visual_vectors_are_those_that_detectron2_classifies(backbone, request):
     from detectron2.engine import DefaultPredictor
-    from detectron2.structures import Boxes
 
-    predictor, (rgb, boxes) = DefaultPredictor(c4), scene(0)
-    maps = {}
-    predictor.model.backbone.register_forward_hook(lambda _, __, output: maps.update(output))
-    predictor(rgb[:, :, ::-1])
+    cfg, seen = request.getfixturevalue(backbone), {}
+    predictor = DefaultPredictor(cfg)
     heads = predictor.model.roi_heads
-    with torch.no_grad():
-        pooled = heads.pooler([maps["res4"]], [Boxes(torch.tensor(boxes * 0.75))])
-        expected = heads.res5(pooled).mean(dim=(2, 3))
+    heads.register_forward_pre_hook(lambda _, inputs: seen.update(proposals=inputs[2][0]))
+    heads.box_predictor.register_forward_pre_hook(lambda _, inputs: seen.update(vectors=inputs[0]))
+    predictor(scene(0)[0][:, :, ::-1])
+    boxes = seen["proposals"].proposal_boxes.tensor * HEIGHT / cfg.INPUT.MIN_SIZE_TEST
 
-    detector = load(c4.MODEL.WEIGHTS)
+    detector = load(cfg.MODEL.WEIGHTS)
     output = detector(pictures(2).flip(0), detect=False)
-    cells = torch.tensor(boxes) * torch.tensor(output.map_scale_xy * 2)
-    vectors = detector.visual_vectors(output.feature_map, torch.cat([torch.ones(2, 1), cells], 1))
+    rois = torch.nn.functional.pad(boxes * torch.tensor(output.map_scale_xy * 2), (1, 0), value=1)
+    on_the_other_picture = torch.tensor([[0.0, 1, 1, 3, 3]])
+    vectors = detector.visual_vectors(output.feature_map, torch.cat([rois, on_the_other_picture]))
     assert output.boxes_xyxy.shape == (2, 0, 4)
     assert output.feature_map.shape[1] == detector.map_channels
-    assert vectors.shape == (2, detector.visual_size)
-    assert (torch.cosine_similarity(vectors, expected) > 0.999).all()
+    assert vectors.shape == (len(boxes) + 1, detector.visual_size)
+    assert (torch.cosine_similarity(vectors[:-1], seen["vectors"]) > 0.999).all()
+    del output
+    assert not detector._other_levels
 
 
 def test_a_batch_without_detections_has_no_rows(fpn):
@@ -184,3 +190,62 @@ def test_the_fingerprint_follows_content_and_needs_no_torch(fpn, fpn_config, tmp
         "source.resolve(load_config(weights=sys.argv[1])); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, moved], check=True)
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with local_ray(num_cpus=2):
+        yield
+
+
+def test_run_turns_a_video_into_relations(fpn, ray, tmp_path):
+    boxes = [[(10 + n, 20, 55 + n, 68), (100, 60, 144, 102)] for n in range(20)]
+    write_video(tmp_path / "blocks.mp4", (draw(each, 0) for each in boxes), fps=10)
+    (tmp_path / "run.yaml").write_text(
+        "{detect: {class_names: [person, dog]}, link: {confident_score: 0.6}}"
+    )
+    out, detector = tmp_path / "out", ("--detector", "faster-rcnn", "--weights", fpn.MODEL.WEIGHTS)
+    command(
+        "run",
+        tmp_path / "blocks.mp4",
+        "-o",
+        out,
+        "-c",
+        tmp_path / "run.yaml",
+        *detector,
+        "--features",
+        "visual,union",
+    )
+    assert sorted(pq.read_table(out / "tracks")["label"].to_pylist()) == ["dog", "person"]
+    relations = pq.read_table(out / "relations").to_pylist()
+    assert relations
+    assert all({row["subject"], row["object"]} == {"dog", "person"} for row in relations)
+    assert pq.read_table(out / "features/visual")["vector"].type.list_size == 48
+    assert len(pq.read_table(out / "features/union")) == 10
+
+
+def test_the_three_tasks_of_action_genome(fpn, ray, tmp_path):
+    """The dog is held when it is right of the person. Unlabelled frames are blank."""
+    frames, root = {}, tmp_path / "ag"
+    (root / "videos").mkdir(parents=True)
+    for video in range(16):
+        pictures = np.zeros((7, HEIGHT, WIDTH, 3), np.uint8)
+        for frame in (1, 3, 6):
+            pictures[frame], (person, dog) = scene(10 * video + frame)
+            contact = "holding" if dog[0] > person[0] else "not_contacting"
+            objects = [("dog", dog.tolist(), "looking_at", ["in_front_of"], [contact])]
+            split = "train" if video < 12 else "test"
+            frames[f"V{video}.mp4/{frame + 1:06}.png"] = (split, person, objects)
+        write_video(root / f"videos/V{video}.mp4", pictures, fps=24)
+    write_action_genome(root, frames)
+    config, recipe, checkpoint = (tmp_path / name for name in ("c.yaml", "r.yaml", "m.safetensors"))
+    config.write_text(configure(fpn.MODEL.WEIGHTS).model_dump_json(exclude_unset=True))
+    recipe.write_text("{features: [visual, union], min_steps: 0, epochs: 25, batch_rows: 24}")
+    command("train", "tempura", root, "-o", checkpoint, "-c", recipe, "--run-config", config)
+
+    for task, least in {"predcls": 90, "sgcls": 90, "sgdet": 70}.items():
+        figures = evaluate(root, "--model", checkpoint, "--task", task, "-c", config)
+        assert figures["frames"]["with"]["R@10"] >= least
+        assert figures["frames"]["with"]["R@10"] > figures["prior"]["frames"]["with"]["R@10"] > 50
+    with pytest.raises(UsageError, match="SGCls needs --detector faster-rcnn"):
+        evaluate(root, "--model", checkpoint, "--task", "sgcls")

@@ -12,11 +12,12 @@ from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from detectron2.modeling import build_model
 from detectron2.modeling.roi_heads import Res5ROIHeads
 from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
-from detectron2.structures import ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import nn
 from torch.nn.functional import interpolate, pad
 from torch.nn.utils import fuse_conv_bn_weights
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.weak import WeakIdKeyDictionary
 
 from vidgraph.models.detector import DetectorOutput
 from vidgraph.models.faster_rcnn_source import FasterRcnnSource
@@ -57,6 +58,8 @@ class FasterRcnn:
         shapes = [model.backbone.output_shape()[name] for name in self._levels]
         self._level = min(range(len(shapes)), key=lambda i: abs(shapes[i].stride - _MAP_STRIDE))
         self._stride: int = shapes[self._level].stride
+        # An FPN pools each box on the level for its size, so a map's siblings live as long as it.
+        self._other_levels = WeakIdKeyDictionary()
         self.map_channels: int = shapes[self._level].channels
         self.visual_size: int = self._heads.box_predictor.cls_score.in_features
 
@@ -76,15 +79,20 @@ class FasterRcnn:
             boxes = images.tensor.new_zeros(count, 0, 4)
             class_scores = images.tensor.new_zeros(count, 0, len(self.class_names))
         map_scale = (scale_x / self._stride, scale_y / self._stride)
-        return DetectorOutput(boxes, class_scores, maps[self._levels[self._level]], map_scale)
+        feature_map = maps.pop(self._levels[self._level])
+        self._other_levels[feature_map] = maps
+        return DetectorOutput(boxes, class_scores, feature_map, map_scale)
 
     @torch.inference_mode()
     def visual_vectors(self, feature_map: torch.Tensor, rois: torch.Tensor) -> torch.Tensor:
-        """What the box classifier would read at these boxes."""
+        """What the box classifier reads at these boxes, on a map that this detector returned."""
         if not len(rois):
             return rois.new_zeros(0, self.visual_size)
-        rois = torch.cat([rois[:, :1], rois[:, 1:] * self._stride], dim=1)
-        return self._box_head(self._pooler.level_poolers[self._level](feature_map.float(), rois))
+        maps = {**self._other_levels[feature_map], self._levels[self._level]: feature_map}
+        pictures, order = rois[:, 0].long().sort(stable=True)
+        counts = pictures.bincount(minlength=len(feature_map)).tolist()
+        boxes = [Boxes(own) for own in (rois[order, 1:] * self._stride).split(counts)]
+        return self._box_vectors(maps, boxes)[order.argsort()]
 
     def _precision(self) -> torch.autocast:
         return torch.autocast(self._device.type, enabled=self._half)
@@ -108,7 +116,9 @@ class FasterRcnn:
         pictures = pad(pictures, (0, -size[1] % multiple, 0, -size[0] % multiple))
         return ImageList(pictures.contiguous(memory_format=torch.channels_last), [size] * len(rgb))
 
-    def _box_head(self, pooled: torch.Tensor) -> torch.Tensor:
+    def _box_vectors(self, maps: dict[str, torch.Tensor], boxes: list[Boxes]) -> torch.Tensor:
+        # RoIAlign rounds the boxes to the map's type, which in half precision is whole pixels.
+        pooled = self._pooler([maps[name].float() for name in self._levels], boxes)
         with self._precision():
             if self._is_c4:
                 return self._heads.res5(pooled).mean(dim=(2, 3)).float()
@@ -120,9 +130,7 @@ class FasterRcnn:
         """detectron2's inference, but keeping every class's score of each box that it returns."""
         with self._precision():
             proposals: list[Instances] = self._model.proposal_generator(images, maps)[0]
-        # RoIAlign rounds the boxes to the map's type, which in half precision is whole pixels.
-        levels = [maps[name].float() for name in self._levels]
-        vectors = self._box_head(self._pooler(levels, [each.proposal_boxes for each in proposals]))
+        vectors = self._box_vectors(maps, [each.proposal_boxes for each in proposals])
         predictor = self._heads.box_predictor
         predictions = predictor(vectors)
         if not predictions[0].isfinite().all():  # detectron2 would drop those boxes in silence

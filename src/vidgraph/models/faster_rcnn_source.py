@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
@@ -94,11 +94,18 @@ def _find_config(config: Config) -> tuple[str | None, dict[str, Any]]:
 def _read_config(path: Path) -> dict[str, Any]:
     from fvcore.common.config import CfgNode
 
+    class LocalConfig(CfgNode):
+        """fvcore opens files through iopath, which logs a traceback of its own and follows URLs."""
+
+        @classmethod
+        def _open_cfg(cls, filename: str) -> BinaryIO:
+            return Path(filename).open("rb")
+
     if path.suffix == ".py":
         raise UsageError(f"{path} is a program. detect.config takes detectron2's YAML configs.")
     try:
         # detectron2's own reader falls back to a YAML loader that runs code.
-        settings = CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)
+        settings = LocalConfig.load_yaml_with_base(str(path), allow_unsafe=False)
         architecture = settings.get("MODEL", {}).get("META_ARCHITECTURE", "GeneralizedRCNN")
     except (
         OSError,

@@ -28,7 +28,9 @@ GENSIM_NAMES = (
     "fasttext-wiki-news-subwords-300",
 )
 _HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)[ \t\r]*\n")
-_TEXT_ROW = re.compile(rb"\s*\S+([ \t]+[-+.\deE]+)+[ \t\r]*(\n|\Z)")
+_NUMBER = rb"[-+]?\.?\d[-+.\deE]*+"
+# Two numbers at least, since a binary row may begin with the bytes of one and a line break.
+_TEXT_ROW = re.compile(rb"\s*+\S++([ \t]++" + _NUMBER + rb"){2,}+[ \t\r]*(\n|\Z)")
 _LONGEST_ROW_BYTES = 1 << 20
 
 
@@ -125,24 +127,37 @@ def _read(path: Path) -> "KeyedVectors":
         start = file.read(_LONGEST_ROW_BYTES).removeprefix(BOM_UTF8)
     header = _HEADER.match(start)
     first_row = _TEXT_ROW.match(start, header.end() if header else 0)
-    if header and not (first_row and len(first_row[0].split()) == int(header[2]) + 1):
-        return KeyedVectors.load_word2vec_format(str(path), binary=True, unicode_errors="replace")
-    if not first_row:
+    if first_row:
+        vectors = _read_text(path, len(first_row[0].split()) - 1, has_header=bool(header))
+    elif header:
+        vectors = KeyedVectors.load_word2vec_format(
+            str(path), binary=True, unicode_errors="replace"
+        )
+    else:
         raise ValueError("its first line is not a word followed by numbers.")
-    # gensim takes only single spaces, and no blank rows or byte order mark.
+    if not np.isfinite(vectors.vectors.sum(dtype=np.float64)):
+        raise ValueError("it has numbers that are not finite.")
+    return vectors
+
+
+def _read_text(path: Path, size: int, *, has_header: bool) -> "KeyedVectors":
+    """gensim takes only single spaces, and no blank rows or byte order mark, so it gets a copy."""
+    from gensim.models import KeyedVectors
+    from gensim.utils import open as open_compressed
+
     with open_compressed(str(path), "rb") as file, tempfile.NamedTemporaryFile() as tidy:
         rows = filter(None, (line.removeprefix(BOM_UTF8).split() for line in file))
-        if header:
-            next(rows)
-        count, width = 0, len(first_row[0].split())
+        stated_count, stated_size = map(int, next(rows)) if has_header else (0, size)
+        if stated_size != size:
+            raise ValueError(f"it announces {stated_size} numbers a row and has {size}.")
+        count = 0
         for count, row in enumerate(rows, 1):
-            if len(row) < width:
-                raise ValueError(f"row {count} has {len(row) - 1} numbers, not {width - 1}.")
-            # A few keys of the large GloVe files have spaces in them.
-            key = b"_".join(row[: 1 - width])
-            tidy.write(b" ".join([key, *row[1 - width :]]) + b"\n")
-        if header and count < int(header[1]):
-            raise ValueError(f"it announces {int(header[1])} rows and has {count}.")
+            key = row[:-size]  # a few keys of the large GloVe files have spaces in them
+            if not key or (len(key) > 1 and re.fullmatch(_NUMBER, key[-1])):
+                raise ValueError(f"row {count} has {len(row) - 1} numbers, not {size}.")
+            tidy.write(b" ".join([b"_".join(key), *row[-size:]]) + b"\n")
+        if count < stated_count:
+            raise ValueError(f"it announces {stated_count} rows and has {count}.")
         tidy.flush()
         return KeyedVectors.load_word2vec_format(
             tidy.name, no_header=True, unicode_errors="replace"

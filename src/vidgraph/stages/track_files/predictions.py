@@ -107,6 +107,8 @@ def read_predictions(data: bytes, name: str) -> dict[str, list[PredictedRelation
 def _parse_record(record: dict[str, Any]) -> Any:
     if not record.keys() >= {"triplet", "score", "duration", "sub_traj", "obj_traj"}:
         return record
+    if not isinstance(record["triplet"], list) or len(record["triplet"]) != 3:
+        raise ValueError(f"a triplet is three names, not {record['triplet']!r:.60}.")
     subject, predicate, object_ = (normalise_name(str(word)) for word in record["triplet"])
     start, end = map(int, record["duration"])
     boxes = [np.array(record[side], dtype=np.float32) for side in ("sub_traj", "obj_traj")]

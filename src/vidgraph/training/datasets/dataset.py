@@ -20,7 +20,7 @@ class Dataset:
     read_train: Callable[[], Sequence[LabelledVideo]]
     read_test: Callable[[], Sequence[LabelledVideo]] | None  # None: one folder serves as both
     # Predicates of which exactly one holds for a pair.
-    predicate_groups: tuple[tuple[str, ...], ...] = ()
+    exclusive: tuple[tuple[str, ...], ...] = ()
     # Predicates that are stored from person to object, and mean it the other way round.
     reversed_predicates: tuple[str, ...] = ()
 
@@ -41,6 +41,12 @@ class Dataset:
     def predicates(self) -> tuple[str, ...]:
         """Those of the training videos, sorted."""
         return predicates_of(self.train)
+
+    @cached_property
+    def predicate_groups(self) -> tuple[tuple[str, ...], ...]:
+        """The `exclusive` groups, as far as the training videos have them."""
+        groups = (tuple(p for p in group if p in self.predicates) for group in self.exclusive)
+        return tuple(filter(None, groups))
 
 
 def predicates_of(videos: Sequence[LabelledVideo]) -> tuple[str, ...]:
