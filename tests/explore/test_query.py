@@ -4,10 +4,13 @@ import random
 import duckdb
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.corpora import FORMULA, MARKUP, PARK, QUOTES, Mover, video_tables
 from support.outputs import write_output
 
 import vidgraph
+from vidgraph.explore.patterns import Vocabulary, parse_pattern
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.tables import TABLES
 
@@ -22,6 +25,8 @@ def predicates(hits):
         ("person ride *", ["ride"]),
         ("  Person \t RIDE *\r\n", ["ride"]),
         ("person sit on chair", ["sit_on"]),
+        ("a person sit on the chair", ["sit_on"]),
+        ("'person, ride, bicycle'", ["ride"]),
         ("person sit-on chair", ["sit_on"]),
         ("* * Traffic Light", ["left"]),
         ("traffic light", ["left"]),
@@ -86,6 +91,7 @@ def test_joined_patterns_share_a_track_and_a_time(sample):
     [
         ("persn ride *", "label 'persn'.*Did you mean 'person'"),
         ("person rides *", "predicate 'rides'.*Did you mean 'ride'"),
+        ("person riding a bicycle", "predicate 'riding'.*Did you mean 'ride'"),
         ("person walking dog", "predicate 'walking'.*Did you mean 'walk'"),
         ("person sit on chiar", "label 'chiar'.*Did you mean 'chair'"),
         ("trafic light", "Did you mean 'traffic_light'"),
@@ -271,3 +277,19 @@ def test_graph_at_a_moment_and_over_a_span(sample):
         sample.graph("clip.mp4")
     with pytest.raises(UsageError, match="failed, so it has no graph"):
         sample.graph("broken.mp4")
+
+
+@settings(max_examples=500, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.sampled_from([*"*?|:_-[ ", " ", "?p", "dog", "sit", "on", "light", "é"]), max_size=9
+    )
+)
+def test_any_text_is_a_pattern_or_gets_a_message(pieces):
+    vocabulary = Vocabulary(frozenset({"dog", "traffic_light"}), frozenset({"sit_on", "left"}))
+    try:
+        pattern = parse_pattern("".join(pieces), vocabulary)
+    except UsageError as error:
+        assert "pattern" in str(error)
+    else:
+        assert all(t.names is None or t.names <= vocabulary.words(t.role) for t in pattern)

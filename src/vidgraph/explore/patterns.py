@@ -3,6 +3,7 @@
 Names may hold spaces, so a pattern is cut into its terms by the words that are known.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -62,6 +63,18 @@ def parse_pattern(text: str, vocabulary: Vocabulary) -> Pattern:
         raise UsageError(
             f"A pattern has 1 to {MAX_WORDS} words, as in 'person ride *', not {len(words)}."
         )
+    try:
+        return _parse_words(text, words, vocabulary)
+    except UnknownWordError:
+        # Commas and articles; and single quotes, which the Windows shell passes on.
+        stripped = (word.strip(",'") for word in words)
+        plain = [word for word in stripped if word.lower() not in ("", "a", "an", "the")]
+        if plain in ([], words):
+            raise
+        return _parse_words(text, plain, vocabulary)
+
+
+def _parse_words(text: str, words: Sequence[str], vocabulary: Vocabulary) -> Pattern:
     groups = _readings(words)
     for group in groups:
         valid = {}
@@ -71,7 +84,7 @@ def parse_pattern(text: str, vocabulary: Vocabulary) -> Pattern:
                 # `person *` says the same whether the `*` is the predicate or the object.
                 pattern = tuple(t for t in terms if t and (t.names or t.variable))
                 valid[pattern] = reading
-        if len(valid) == 1 or (valid and any(word[0] == "*" for word in words[:: len(words)])):
+        if len(valid) == 1 or (valid and words[0] == "*"):  # `* dog`: anything, to a dog
             return next(iter(valid))
         if valid:
             spelled = " or ".join(repr(_spell(reading)) for reading in valid.values())
@@ -97,7 +110,7 @@ def _split_term(words: Sequence[str]) -> tuple[str | None, list[str]]:
     """`?p:dog|cat` has the variable `p` and the choices `dog` and `cat`."""
     text = normalise_name(" ".join(words))
     variable = None
-    if text.startswith("?") and text[1:].partition(":")[0].isidentifier():
+    if re.match(r"\?\w+(:|$)", text):
         variable, _, text = text[1:].partition(":")
         if len(words) > 1 and ":" not in words[0]:
             return None, [normalise_name(" ".join(words))]

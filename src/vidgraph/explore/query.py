@@ -213,6 +213,6 @@ class PatternQueries:
         snapshot = self._database.snapshot
         for model in snapshot.models:
             info = parse_checkpoint(snapshot.checkpoint(model)).info
-            labels |= set(info.classes)
+            labels |= set(info.words)
             predicates |= set(info.predicates)
         return Vocabulary(labels, predicates)
