@@ -97,3 +97,9 @@ def test_an_input_is_never_overwritten(tmp_path):
 def test_a_wrong_call_is_explained(sample, tmp_path, format_name, name, message):
     with pytest.raises(UsageError, match=message):
         sample.export(format_name, tmp_path / name)
+
+
+def test_a_link_is_written_through(sample, tmp_path):
+    (tmp_path / "latest.jsonl").symlink_to("monday.jsonl")
+    assert sample.export("jsonl", tmp_path / "latest.jsonl").is_symlink()
+    assert len((tmp_path / "monday.jsonl").read_text().splitlines()) == 10

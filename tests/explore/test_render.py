@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import av
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from support.videos import write_video
 
 import vidgraph
 from vidgraph.explore.render.overlay import Overlay
+from vidgraph.explore.render.shapes import pill
 from vidgraph.explore.timeline import PALETTE, Appearance, load_timeline
 from vidgraph.schemas.errors import UsageError
 
@@ -136,3 +139,9 @@ def test_steadying_removes_jitter_but_not_motion():
     np.testing.assert_allclose(steadied(moving), moving)
     np.testing.assert_allclose(steadied(moving + jitter)[1:-1], moving[1:-1], atol=1e-9)
     assert np.abs(steadied(moving + 40 * jitter) - moving - 40 * jitter).max() <= 3 + 1e-9
+
+
+def test_letters_beyond_ascii_are_drawn():
+    if not any(Path("/usr/share/fonts").rglob("DejaVuSans.ttf")):
+        pytest.skip("needs DejaVu Sans")
+    assert len({pill(((letter, "#000"),), "#fff", 12).tobytes() for letter in "éüж"}) == 3

@@ -52,7 +52,7 @@ def query(
     kind: Annotated[list[str] | None, Option(help="action, spatial or comparative.")] = None,
     model: Annotated[str | None, Option(help="social-fabric or tempura.")] = None,
     limit: Annotated[
-        int | None, Option(min=0, help="Most rows. [default: 20 in a table or as clips, else all]")
+        int | None, Option(min=1, help="Most rows. [default: 20 in a table or as clips, else all]")
     ] = None,
     json: Json = False,
     csv: Csv = False,

@@ -73,8 +73,8 @@ class Database:
             for name in [name for name in parameters if isinstance(parameters[name], pa.Table)]:
                 cursor.register(name, parameters.pop(name))
             result = cursor.sql(sql, params=parameters or None)
-            if result is None:
-                raise UsageError("The SQL ran, but returns no table. End it with a SELECT.")
+            if result is None:  # a statement without rows, such as COPY
+                result = cursor.sql("SELECT true AS done")
             reader = result.to_arrow_reader(_BATCH_ROWS)
 
         def batches() -> Iterator[pa.RecordBatch]:

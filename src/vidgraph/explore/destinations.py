@@ -29,11 +29,12 @@ def reporting_faults(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path, whose file takes the place of `path` if the block ends well."""
     with reporting_faults(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.absolute().with_name(f".vidgraph-{secrets.token_hex(4)}.tmp")
+        target = path.resolve()  # a link stays a link
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".vidgraph-{secrets.token_hex(4)}.tmp")
         try:
             yield temporary
-            temporary.replace(path)
+            temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from vidgraph.explore.by_video import tables_by_video
 from vidgraph.explore.database import one_of
-from vidgraph.explore.destinations import PathName, replacing
+from vidgraph.explore.destinations import PathName, replacing, reporting_faults
 from vidgraph.explore.query import FILE_NAME_SQL, kind_rank_sql
 from vidgraph.explore.results import write_json_lines
 from vidgraph.explore.timeline import (
@@ -178,6 +178,8 @@ def export(
                 )
                 for v in videos
             }
+            with reporting_faults(folder):
+                folder.mkdir(parents=True, exist_ok=True)
             for timeline in timelines():
                 with replacing(paths[timeline.video.video_id]) as temporary:
                     write(timeline, temporary)

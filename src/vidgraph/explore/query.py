@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -88,28 +88,49 @@ class _Statement:
     def among(self, column: str, names: Sequence[str]) -> str:
         return one_of(column, self.bind(list(names)), list(names))
 
-    def compare(self, expression: str, value: float | None, type_: str = "DOUBLE") -> None:
+    def compare(self, expression: str, value: float | None) -> None:
         if value is not None:
-            self.conditions.append(f"{expression} ${self.bind(value)}::{type_}")
+            self.conditions.append(f"{expression} ${self.bind(value)}::DOUBLE")
 
 
-def _match_terms(statement: _Statement, patterns: Sequence[Pattern]) -> None:
+def _select_rows(statement: _Statement, pattern: Pattern, filters: Filters) -> str:
+    """The relations that one pattern matches by itself."""
+    conditions = []
+    for term in pattern:
+        if term.names is not None:
+            roles = ROLES if term.role == ANYWHERE else [term.role]
+            tests = [statement.among(role, sorted(term.names)) for role in roles]
+            conditions.append(f"({' OR '.join(tests)})")
+    for column, names in (
+        ("video_id", filters.video_ids),
+        ("kind", filters.kind and _choose(filters.kind, KINDS, "kind")),
+        ("model", filters.model and _choose(filters.model, _MODELS, "model")),
+    ):
+        if names:
+            conditions.append(statement.among(column, names))
+    if filters.min_score is not None:
+        # Scores are stored in single precision, where 0.7 is a little less than 0.7.
+        conditions.append(f"score >= ${statement.bind(filters.min_score)}::FLOAT")
+    return f"FROM relations WHERE {' AND '.join(conditions) or 'true'}"
+
+
+def _join_variables(patterns: Sequence[Pattern]) -> Iterator[str]:
     bound: dict[str, str] = {}
     for index, pattern in enumerate(patterns):
         for term in pattern:
-            if term.names is not None:
-                roles = ROLES if term.role == ANYWHERE else [term.role]
-                tests = [statement.among(f"r{index}.{role}", sorted(term.names)) for role in roles]
-                statement.conditions.append(f"({' OR '.join(tests)})")
             if term.variable:
                 column = f"r{index}.{_KEYS[term.role]}"
                 first = bound.setdefault(term.variable, column)
                 if first.endswith("_id") != column.endswith("_id"):
                     raise UsageError(f"?{term.variable} cannot be both a track and a predicate.")
                 if first != column:
-                    statement.conditions.append(f"{column} = {first}")
+                    yield f"{column} = {first}"
     tracks = [column for column in bound.values() if column.endswith("_id")]
-    statement.conditions += [f"{first} != {second}" for first, second in combinations(tracks, 2)]
+    yield from (f"{first} != {second}" for first, second in combinations(tracks, 2))
+
+
+def _narrowness(pattern: Pattern) -> int:
+    return sum(1 + (term.role == "predicate") for term in pattern if term.names)
 
 
 def build_query(
@@ -124,22 +145,19 @@ def build_query(
 
     start, end = over_all("greatest", "start_s"), over_all("least", "end_s")
     statement = _Statement()
-    _match_terms(statement, patterns)
+    # DuckDB cannot tell which side of a join is small. Computing the narrowest first shows it.
+    narrowest = max(patterns, key=_narrowness)
+    sources = []
+    for alias, pattern in zip(aliases, patterns, strict=True):
+        early = len(patterns) > 1 and pattern is narrowest and _narrowness(pattern)
+        rows = _select_rows(statement, pattern, filters)
+        sources.append(f"{alias} AS {'' if early else 'NOT '}MATERIALIZED ({rows})")
+    statement.conditions += _join_variables(patterns)
     for first, second in combinations(aliases, 2):
         statement.conditions.append(
             f"{first}.video_id = {second}.video_id "
             f"AND {first}.start_s < {second}.end_s AND {second}.start_s < {first}.end_s"
         )
-    for alias in aliases:
-        for column, names in (
-            ("video_id", filters.video_ids),
-            ("kind", filters.kind and _choose(filters.kind, KINDS, "kind")),
-            ("model", filters.model and _choose(filters.model, _MODELS, "model")),
-        ):
-            if names:
-                statement.conditions.append(statement.among(f"{alias}.{column}", names))
-        # Scores are stored in single precision, where 0.7 is a little less than 0.7.
-        statement.compare(f"{alias}.score >=", filters.min_score, "FLOAT")
     statement.compare(f"{end} >", filters.start_s)
     statement.compare(f"{start} {'<=' if filters.start_s == filters.end_s else '<'}", filters.end_s)
     # Rounded, so that the span from 0.4 to 1.4 lasts one second.
@@ -159,12 +177,12 @@ def build_query(
     ]
     ordered = f"ORDER BY {', '.join(order)}"
     sql = f"""
-        WITH matches AS (
+        WITH {", ".join(sources)}, matches AS (
             SELECT r0.video_id, {start} AS start_s, {end} AS end_s,
                 {over_all("greatest", "start_frame")} AS start_frame,
                 {over_all("least", "end_frame")} AS end_frame,
                 {", ".join(triplets)}, {over_all("least", "score")} AS score
-            FROM {", ".join(f"relations AS {alias}" for alias in aliases)}
+            FROM {", ".join(aliases)}
             WHERE {" AND ".join(statement.conditions) or "true"}
         ), hits AS (FROM matches {"" if limit is None else f"{ordered} LIMIT {limit:d}"})
         SELECT video_id, {FILE_NAME_SQL} AS file, hits.* EXCLUDE (video_id), uri

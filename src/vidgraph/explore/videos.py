@@ -135,7 +135,7 @@ class Videos:
         for fits in (
             lambda uri: uri.endswith(end),
             lambda uri: uri.rpartition(".")[0].endswith(end),
-            lambda uri: f"{end}/" in uri or (path.is_dir() and uri.startswith(folder)),
+            lambda uri: f"{end}/" in uri or uri.startswith(folder),
             lambda uri: fnmatchcase(uri, f"*{end}"),
         ):
             if name and (found := [video_id for video_id, uri in folded.items() if fits(uri)]):

@@ -85,7 +85,7 @@ def render_clips(
     if not all(row.keys() >= {"video_id", "start_s", "end_s"} for row in rows):
         raise UsageError("Clips need the columns video_id, start_s and end_s.")
     videos = corpus.videos.load(sorted({row["video_id"] for row in rows}))
-    spans = {video.video_id: video.duration_s or 0 for video in videos}
+    spans = {video.video_id: video.duration_s for video in videos if video.status != "failed"}
     for row in rows:
         span = (row["start_s"], row["end_s"])
         if None in span or not 0 <= span[0] <= min(span[1], spans.get(row["video_id"], -1)):

@@ -1,6 +1,7 @@
 """Smooth-edged labels and arrows. Pillow draws hard edges, so each is drawn large and reduced."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -10,10 +11,15 @@ INK = "#0d1117"
 WHITE = "#ffffff"
 _OVERSAMPLE = 3
 _MAX_CHARACTERS = 32
+_SYSTEM_FONTS = ("Arial Unicode.ttf", "DejaVuSans.ttf", "arial.ttf")
 
 
 @lru_cache(maxsize=8)
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def _font(size: int, *, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font is the same everywhere, but has only ASCII."""
+    for name in () if is_ascii else _SYSTEM_FONTS:
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
     return ImageFont.load_default(size)
 
 
@@ -21,7 +27,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 def pill(parts: tuple[tuple[str, str], ...], background: str, size: int) -> Image.Image:
     """Runs of (text, colour) on a rounded plate, for a font of `size` pixels."""
     large = size * _OVERSAMPLE
-    font = _font(large)
+    font = _font(large, is_ascii=all(text.isascii() for text, _ in parts))
     texts = [t if len(t) <= _MAX_CHARACTERS else f"{t[: _MAX_CHARACTERS - 3]}..." for t, _ in parts]
     margin = 0.45 * large
     starts = np.cumsum([margin, *(font.getlength(text) + margin for text in texts)])
@@ -30,7 +36,7 @@ def pill(parts: tuple[tuple[str, str], ...], background: str, size: int) -> Imag
     draw = ImageDraw.Draw(image)
     draw.rounded_rectangle((0, 0, image.width - 1, image.height - 1), 0.3 * large, background)
     for start, text, (_, colour) in zip(starts.tolist(), texts, parts, strict=False):
-        weight = large / 60  # the bundled font has no bold face
+        weight = large / 60  # a little bolder
         draw.text((start, 1.08 * large), text, colour, font, "ls", stroke_width=weight)
     return image.reduce(_OVERSAMPLE)
 
