@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -220,7 +221,8 @@ def _fold_batch_norms(model: nn.Module) -> None:
         if isinstance(conv, Conv2d) and isinstance(
             conv.norm, FrozenBatchNorm2d | nn.BatchNorm2d | nn.SyncBatchNorm
         ):
-            norm, conv.norm = conv.norm, None
+            norm: Any = conv.norm
+            conv.norm = None
             conv.weight, conv.bias = fuse_conv_bn_weights(
                 conv.weight,
                 conv.bias,

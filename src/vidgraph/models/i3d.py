@@ -44,7 +44,7 @@ class I3d:
         self._dtype = torch.float16 if self._device.type == "cuda" else torch.float32
         model = build_backbone(source)
         _fold_batch_norms(model)
-        self._model = model.to(self._device, self._dtype, memory_format=torch.channels_last_3d)
+        self._model = model.to(self._device, self._dtype).to(memory_format=torch.channels_last_3d)
         mean_std = _IMAGENET_MEAN_STD if source.inflate else _KINETICS_MEAN_STD
         self._mean, self._std = 255 * torch.tensor(mean_std, device=self._device)
 

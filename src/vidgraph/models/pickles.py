@@ -8,7 +8,7 @@ import numpy as np
 from numpy._core import multiarray, numeric
 
 _NUMPY = {
-    ("multiarray", "_reconstruct"): multiarray._reconstruct,  # type: ignore[attr-defined]
+    ("multiarray", "_reconstruct"): multiarray._reconstruct,
     ("multiarray", "scalar"): multiarray.scalar,
     ("numeric", "_frombuffer"): numeric._frombuffer,  # type: ignore[attr-defined]
 }

@@ -76,7 +76,7 @@ class WordVectors:
         for group in spellings(label):
             rows = [row for key in group if (row := self._row(key)) is not None]
             if len(rows) == len(group):
-                return np.mean(rows, axis=0, dtype=np.float32)
+                return np.asarray(np.mean(rows, axis=0), np.float32)
         return None
 
     def _row(self, key: str) -> np.ndarray | None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track as show_progress
 
 from vidgraph.models.catalog import Checkpoint
 from vidgraph.schemas.annotations import LabelledVideo
@@ -92,7 +94,10 @@ def _graphs(
         video_paths(videos)
         read = KeyframeReader(task, checkpoint, config, device)
     predictor = Predictor([checkpoint], min_score=0, settings=config.relate, device=device)
-    for truth in videos:
+    console = Console(stderr=True)
+    for truth in show_progress(
+        videos, task, console=console, transient=True, disable=not console.is_terminal
+    ):
         video, class_scores = read(truth) if read else (truth.video, None)
         rows = video.tubelets
         if not len(rows):

@@ -6,10 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from vidgraph.models.catalog import Checkpoint, check_requirements
+from vidgraph.models.catalog import Checkpoint
 from vidgraph.models.classes import ClassIndex
 from vidgraph.models.faster_rcnn_source import FasterRcnnSource
-from vidgraph.models.loading import CLIP_FEATURES, describe_perception, resolve_perception
+from vidgraph.models.loading import CLIP_FEATURES, resolve_perception
+from vidgraph.pipeline.recipe import make_recipe
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.config import Config, load_config
 from vidgraph.schemas.errors import UsageError, VideoError
@@ -38,8 +39,9 @@ class KeyframeReader:
             config = load_config(config, tracks="the data set's")
         elif "threshold" not in config.detect.model_fields_set:
             config = load_config(config, detect={"threshold": _SGDET_THRESHOLD})
-        sources = describe_perception(config, self._features)
-        check_requirements(checkpoint, sorted(self._features), sources)
+        config = make_recipe(
+            load_config(config, features=[*self._features]), has_pixels=True
+        ).config
         source = resolve_perception(config, self._features)
         self._perceiver = Perceiver(source, config.detect, self._features, device=device)
         if task == "sgcls" and isinstance(source.detector, FasterRcnnSource):

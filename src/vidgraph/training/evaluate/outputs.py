@@ -126,7 +126,8 @@ def from_folder(
     stored: StoredVideos, videos: Sequence[LabelledVideo], tracks: Mapping[str, TrackedVideo]
 ) -> Iterator[Output]:
     """A finished run's rows. Boxes come from `tracks`, or else from between the run's own."""
-    names, video_ids = {truth.name for truth in videos}, {}
+    names = {truth.name for truth in videos}
+    video_ids: dict[str, str] = {}
     for entry in stored.entries.values():
         name = PurePosixPath(entry.uri).stem
         if name in names and video_ids.setdefault(name, entry.video_id) != entry.video_id:
@@ -162,6 +163,6 @@ def _read(
             boxes = Tubelets.from_tables({"boxes": stored.rows(video_id, "boxes")})
             tracks = at_size(TrackedVideo(info, own, boxes), truth.video.info)
             box_step = math.ceil(info.fps / fps)
-        tables = (stored.rows(video_id, name) for name in _TABLES)
+        relations, frame_relations = (stored.rows(video_id, name) for name in _TABLES)
         frames = analysed_frames(truth, info, fps)
-        yield Output(truth, tracks, frames, *tables, box_step=box_step)
+        yield Output(truth, tracks, frames, relations, frame_relations, box_step)

@@ -1,12 +1,12 @@
 """The baseline beside every result: predicates ranked by the two classes alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple, replace
 
 import numpy as np
 
 from vidgraph.schemas.annotations import LabelledVideo
-from vidgraph.schemas.runs import run_bounds
 from vidgraph.schemas.tracks import Track, TrackedVideo
 from vidgraph.training.metrics.predictions import Predictions
 
@@ -32,54 +32,53 @@ class FrequencyPrior:
 
     def spans(self, tracks: TrackedVideo, *, longest_step: int = 1) -> Predictions:
         """For each run of frames that two tracks share. Boxes `longest_step` apart are one run."""
-        parts = []
-        for subject, object_, frames in _meetings(tracks):
-            breaks = np.diff(frames, prepend=frames[0]) > longest_step
-            starts, ends = run_bounds(np.cumsum(breaks))
-            parts += self._predict(subject, object_, frames[starts], frames[ends - 1] + 1)
-        return _join(parts)
+
+        def runs(shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            breaks = shared[1:] - shared[:-1] > longest_step
+            return shared[np.append(True, breaks)], shared[np.append(breaks, True)] + 1
+
+        return self._predict(tracks, runs)
 
     def frames(self, tracks: TrackedVideo, frames: np.ndarray) -> Predictions:
         """For each of `frames` that two tracks share."""
-        parts = []
-        for subject, object_, shared in _meetings(tracks):
-            own = np.intersect1d(shared, frames, assume_unique=True)
-            parts += self._predict(subject, object_, own, own + 1)
-        return _join(parts)
+        analysed = tracks.tubelets.take(np.isin(tracks.tubelets.frames, frames))
+        return self._predict(
+            replace(tracks, tubelets=analysed), lambda shared: (shared, shared + 1)
+        )
 
     def _predict(
-        self, subject: Track, object_: Track, starts: np.ndarray, ends: np.ndarray
-    ) -> list[Predictions]:
-        if (subject.label, object_.label) not in self._shares:
-            return []
-        predicates, shares = self._shares[subject.label, object_.label]
-        count = len(predicates) * len(starts)
-        return [
-            Predictions(
-                np.full(count, subject.track_id),
-                predicates.repeat(len(starts)),
-                np.full(count, object_.track_id),
-                np.tile(starts, len(predicates)),
-                np.tile(ends, len(predicates)),
-                (shares * subject.score * object_.score).repeat(len(starts)),
-            )
-        ]
-
-
-def _join(parts: Sequence[Predictions]) -> Predictions:
-    return Predictions.concatenate([Predictions.from_labels(()), *parts])
+        self, tracks: TrackedVideo, cut: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    ) -> Predictions:
+        parts = [astuple(Predictions.from_labels(()))]
+        for subject, object_, shared in _meetings(tracks):
+            if known := self._shares.get((subject.label, object_.label)):
+                (predicates, shares), (starts, ends) = known, cut(shared)
+                which, span = np.divmod(np.arange(len(predicates) * len(starts)), len(starts))
+                parts.append(
+                    (
+                        np.full(len(span), subject.track_id),
+                        predicates[which],
+                        np.full(len(span), object_.track_id),
+                        starts[span],
+                        ends[span],
+                        shares[which] * subject.score * object_.score,
+                    )
+                )
+        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _meetings(video: TrackedVideo) -> Iterator[tuple[Track, Track, np.ndarray]]:
     """Each ordered pair of tracks that share a frame, and the frames that they share."""
+    frames: dict[int, set[int]] = defaultdict(set)
     rows = video.tubelets
-    frames = {t.track_id: rows.frames[rows.track_ids == t.track_id] for t in video.tracks}
+    for track_id, frame in zip(rows.track_ids.tolist(), rows.frames.tolist(), strict=True):
+        frames[track_id].add(frame)
     present: list[Track] = []
     for track in sorted(video.tracks, key=lambda track: track.start_frame):
         present = [other for other in present if other.end_frame > track.start_frame]
         for other in present:
-            shared = np.intersect1d(frames[other.track_id], frames[track.track_id], True)
-            if len(shared):
+            if both := frames[other.track_id] & frames[track.track_id]:
+                shared = np.array(sorted(both))
                 yield other, track, shared
                 yield track, other, shared
         present.append(track)

@@ -54,11 +54,6 @@ class Predictions:
             np.ones(len(relations)),
         )
 
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        names = [column.name for column in fields(cls)]
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
-
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
