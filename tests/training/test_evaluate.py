@@ -165,6 +165,14 @@ def test_wrong_calls_are_refused(dataset, arguments, message):
         evaluate(dataset, *arguments)
 
 
+def test_an_endless_video_is_refused(dataset, tmp_path):
+    document = json.loads((dataset / "test/park20.json").read_text())
+    (tmp_path / "park20.json").write_text(json.dumps(document | {"frame_count": 10**9}))
+    for arguments in ([tmp_path], [dataset, "--tracks", tmp_path]):
+        with pytest.raises(UsageError, match="1000000000 frames, and evaluation's limit is"):
+            evaluate(*arguments)
+
+
 def test_predcls_on_action_genome_after_training_on_it(tmp_path):
     """A cup is held when it is near, and the person looks at it then."""
     rng, frames = np.random.default_rng(0), {}

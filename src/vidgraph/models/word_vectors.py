@@ -6,10 +6,11 @@ import re
 import sys
 import tempfile
 import zlib
+from array import array
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import numpy as np
 
@@ -127,38 +128,35 @@ def _read(path: Path) -> "KeyedVectors":
         start = file.read(_LONGEST_ROW_BYTES).removeprefix(BOM_UTF8)
     header = _HEADER.match(start)
     first_row = _TEXT_ROW.match(start, header.end() if header else 0)
-    if first_row:
-        vectors = _read_text(path, len(first_row[0].split()) - 1, has_header=bool(header))
-    elif header:
-        vectors = KeyedVectors.load_word2vec_format(
-            str(path), binary=True, unicode_errors="replace"
-        )
-    else:
+    if not header and not first_row:
         raise ValueError("its first line is not a word followed by numbers.")
+    with tempfile.TemporaryDirectory() as folder:
+        binary = Path(folder, "vectors.bin") if first_row else path
+        if first_row:
+            with open_compressed(str(path), "rb") as text, binary.open("wb") as copy:
+                _copy_as_binary(text, copy, len(first_row[0].split()) - 1, has_header=bool(header))
+        vectors = KeyedVectors.load_word2vec_format(
+            str(binary), binary=True, unicode_errors="replace"
+        )
     if not np.isfinite(vectors.vectors.sum(dtype=np.float64)):
         raise ValueError("it has numbers that are not finite.")
     return vectors
 
 
-def _read_text(path: Path, size: int, *, has_header: bool) -> "KeyedVectors":
-    """gensim takes only single spaces, and no blank rows or byte order mark, so it gets a copy."""
-    from gensim.models import KeyedVectors
-    from gensim.utils import open as open_compressed
-
-    with open_compressed(str(path), "rb") as file, tempfile.NamedTemporaryFile() as tidy:
-        rows = filter(None, (line.removeprefix(BOM_UTF8).split() for line in file))
-        stated_count, stated_size = map(int, next(rows)) if has_header else (0, size)
-        if stated_size != size:
-            raise ValueError(f"it announces {stated_size} numbers a row and has {size}.")
-        count = 0
-        for count, row in enumerate(rows, 1):
-            key = row[:-size]  # a few keys of the large GloVe files have spaces in them
-            if not key or (len(key) > 1 and re.fullmatch(_NUMBER, key[-1])):
-                raise ValueError(f"row {count} has {len(row) - 1} numbers, not {size}.")
-            tidy.write(b" ".join([b"_".join(key), *row[-size:]]) + b"\n")
-        if count < stated_count:
-            raise ValueError(f"it announces {stated_count} rows and has {count}.")
-        tidy.flush()
-        return KeyedVectors.load_word2vec_format(
-            tidy.name, no_header=True, unicode_errors="replace"
-        )
+def _copy_as_binary(text: BinaryIO, copy: BinaryIO, size: int, *, has_header: bool) -> None:
+    """gensim's text reader is several times slower, and takes no tabs, blank rows or BOM."""
+    rows = filter(None, (line.removeprefix(BOM_UTF8).split() for line in text))
+    stated_count, stated_size = map(int, next(rows)) if has_header else (0, size)
+    if stated_size != size:
+        raise ValueError(f"it announces {stated_size} numbers a row and has {size}.")
+    header, count = b"%20d %d\n", 0
+    copy.write(header % (count, size))
+    for count, row in enumerate(rows, 1):
+        key = row[:-size]  # a few keys of the large GloVe files have spaces in them
+        if not key or (len(key) > 1 and re.fullmatch(_NUMBER, key[-1])):
+            raise ValueError(f"row {count} has {len(row) - 1} numbers, not {size}.")
+        copy.write(b"_".join(key) + b" " + array("f", map(float, row[-size:])).tobytes())
+    if count < stated_count:
+        raise ValueError(f"it announces {stated_count} rows and has {count}.")
+    copy.seek(0)
+    copy.write(header % (count, size))

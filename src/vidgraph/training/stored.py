@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import pyarrow as pa
 
+from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.frames import VideoInfo
 from vidgraph.store.parts import PartReader
 from vidgraph.store.snapshot import Snapshot
@@ -20,7 +21,12 @@ class StoredVideos:
 
     def rows(self, video_id: str, table: str) -> pa.Table:
         part = self.entries[video_id].parts.get(table)
-        pieces = [] if part is None else list(self._reader(table, part).rows_of(video_id))
+        try:
+            pieces = [] if part is None else list(self._reader(table, part).rows_of(video_id))
+        except (OSError, pa.ArrowInvalid) as error:
+            raise UsageError(
+                f"Cannot read {table} in {self.snapshot.folder.shown}: {error}"
+            ) from error
         return pa.concat_tables(pieces) if pieces else self.snapshot.schema(table).empty_table()
 
     def info(self, video_id: str) -> VideoInfo:

@@ -22,6 +22,7 @@ from vidgraph.stages.sampling import is_analysed
 from vidgraph.stages.supplied import sample_tracks
 from vidgraph.stages.track_files import TRACK_SUFFIXES, read_tracks
 from vidgraph.training.datasets.dataset import visible_files
+from vidgraph.training.evaluate.splits import check_length
 from vidgraph.training.pixel_features import at_size, run_on_tracks
 from vidgraph.training.stored import StoredVideos
 
@@ -67,6 +68,7 @@ def read_track_folder(folder: Path, videos: Sequence[LabelledVideo]) -> dict[str
         try:
             for path in paths:
                 tracks[video.name] = read_tracks(path.read_bytes(), str(path), video.video.info)
+                check_length(str(path), tracks[video.name])
         except (OSError, VideoError) as error:
             raise UsageError(str(error)) from error
     if not tracks:

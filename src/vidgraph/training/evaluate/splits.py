@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.errors import UsageError, suggest
+from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.training.datasets import Dataset, split_validation
 from vidgraph.training.datasets.dataset import join_segments, predicates_of
 from vidgraph.training.evaluate.prior import FrequencyPrior
 
 SPLITS = ("test", "validation")
+MAX_FRAMES = 2_000_000  # 18 hours at 30 a second. The measures hold a box for each.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,11 @@ class Split:
         return all(video.video.info.frame_count == 1 for video in self.videos)
 
 
+def check_length(name: str, video: TrackedVideo) -> None:
+    if (count := video.info.frame_count) > MAX_FRAMES:
+        raise UsageError(f"{name} has {count} frames, and evaluation's limit is {MAX_FRAMES}.")
+
+
 def choose_split(dataset: Dataset, name: str) -> Split:
     if (name := name.strip().lower()) not in SPLITS:
         raise UsageError(f"There is no split {name!r}. {suggest(name, SPLITS)}")
@@ -36,5 +43,7 @@ def choose_split(dataset: Dataset, name: str) -> Split:
         videos, training = dataset.test, dataset.train if dataset.read_test else ()
     if not any(video.relations for video in videos):
         raise UsageError(f"{dataset.name} has no labelled relation in a {name} split.")
+    for video in videos:
+        check_length(video.name, video.video)
     predicates = predicates_of([*training, *videos])
     return Split(name, videos, predicates, FrequencyPrior(training) if training else None)
