@@ -17,7 +17,7 @@ EXAMPLES = re.findall(r"```(\w+)\n(.*?)```", COOKBOOK.read_text(encoding="utf-8"
 ANSWERS = [
     lambda printed: "bicycle #1" in printed and len(list(Path("rides").glob("*.mp4"))) == 2,
     lambda _: Path("encounters.csv").read_text().count("move_behind") == 2,
-    lambda printed: printed.splitlines()[1].split() == ["dog", "chase", "person", "1", "1"],
+    lambda printed: printed.splitlines()[1].split() == ["person", "ride", "bicycle", "2", "1"],
     lambda printed: printed.startswith("88%"),
     lambda printed: "park.mp4 at 1.0 s: person chair" in printed.splitlines()[0],
     lambda printed: printed.startswith("person #0: 2\n"),

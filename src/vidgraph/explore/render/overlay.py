@@ -43,8 +43,8 @@ class _Labels:
         self._placed: list[tuple[Image.Image, tuple[int, int]]] = []
         self.choices: dict[Hashable, int] = {}
 
-    def keep_clear(self, point: np.ndarray, radius: float) -> None:
-        self._taken = np.vstack([self._taken, [*(point - radius), *(point + radius)]])
+    def keep_clear(self, points: np.ndarray, radius: float) -> None:
+        self._taken = np.vstack([self._taken, np.hstack([points - radius, points + radius])])
 
     def place(
         self, key: Hashable, label: Image.Image, spots: Sequence[Sequence[float]], *, needed: bool
@@ -105,10 +105,12 @@ class Overlay:
             draw_arrow(image, tail, tip, max(1.7, self._font_px / 8))
             labels.keep_clear(tail, 0.3 * self._font_px)
             labels.keep_clear(tip, 0.6 * self._font_px)
-        for track_id in sorted(featured):
-            self._place_name(labels, track_id, boxes[track_id], needed=True)
         for relation, (tail, tip) in zip(shown, arrows, strict=True):
             self._place_predicate(labels, relation, tail, tip)
+        for tail, tip in arrows:
+            labels.keep_clear(np.linspace(tail, tip, 16), self._line_px)
+        for track_id in sorted(featured):
+            self._place_name(labels, track_id, boxes[track_id], needed=True)
         if not subdued:
             others = sorted(boxes.keys() - featured, key=lambda i: -self._timeline.tracks[i].score)
             for track_id in others[:_CROWD]:

@@ -60,8 +60,11 @@ class Overlay {
       labels.keepClear(tail, 5);
       labels.keepClear(tip, 13);
     }
-    for (const id of featured) this.placeName(labels, id, boxes.get(id), true);
     for (const [relation, tail, tip] of arrows) this.placePredicate(labels, relation, tail, tip);
+    for (const [, tail, tip] of arrows) {
+      for (let step = 1; step < 16; step++) labels.keepClear(between(tail, tip, step / 16), 3);
+    }
+    for (const id of featured) this.placeName(labels, id, boxes.get(id), true);
     if (!subdued) for (const id of others.slice(0, CROWD)) this.placeName(labels, id, boxes.get(id), false);
     this.choices = labels.choices;
     byId("overlay").replaceChildren(...shapes, ...labels.nodes);
