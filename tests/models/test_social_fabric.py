@@ -41,7 +41,7 @@ def test_folded_prefix_sums_equal_the_equations_as_written(width, groups, count)
         ):
             z = soft_assignment(frames, primitives)
             parts.append((z[:, :, None] * primitives).sum(0) * 30 / (end - start))  # equation 1
-        expected.append(encoding.weight.rows @ torch.stack(parts).flatten() + encoding.bias.rows)
+        expected.append(encoding.weight.rows @ torch.stack(parts).flatten() + encoding.fold()[1])
     torch.testing.assert_close(
         over_windows(encoding, embedded), torch.stack(expected), rtol=0, atol=1e-12
     )

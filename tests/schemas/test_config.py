@@ -33,7 +33,8 @@ def test_flags_override_the_file_key_by_key(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_as_people_type_it_equals_a_clean_one(tmp_path, encoding):
     path = tmp_path / "config.yaml"
-    text = "Min-Score: 0.5\r\n\r\nfeatures: Visual, motion\r\ndetector: Faster_RCNN\r\nmodels: none\r\n"
+    text = "Min-Score: 0.5\r\n\r\nfeatures: Visual, motion\r\n"
+    text += "detector: Faster_RCNN\r\nmodels: none\r\n"
     path.write_bytes(text.encode(encoding))
     clean = Config(min_score=0.5, features=("motion", "visual"), detector="faster-rcnn", models=())
     assert load_config(path) == clean

@@ -39,7 +39,7 @@ def crowd(count, seconds, seed=0, score=1.0):
     labels = rng.choice(["person", "dog", "car"], count).tolist()
     speeds = rng.uniform(-80, 80, (count, 2)) / seconds
     objects = [
-        (label, (*low, *(low + (60, 120))), speed)
+        (label, (*low, low[0] + 60, low[1] + 120), speed)
         for label, low, speed in zip(labels, corners, speeds, strict=True)
     ]
     return make_scene(objects, seconds, score=score)

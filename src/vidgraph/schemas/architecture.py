@@ -20,7 +20,7 @@ class SocialFabricShape(Settings):
     groups: int = Field(32, ge=1, description="Slices of R, each with its own primitives.")
     primitives: int = Field(4, ge=2, description="K, the primitives of each group.")
     encoding: Encoding = Field("social-fabric", description="How frames are pooled.")
-    mass: float = Field(8.0, gt=0, description="Frames that a window's mass is scaled to.")
+    mass: float = Field(1.0, gt=0, description="Frames that a window's mass is scaled to.")
     dropout: float = Field(0.2, ge=0, lt=1, description="On the class vectors and hidden layers.")
     share_parts: bool = Field(True, description="Factor predicates into verb and position.")
     spans: Literal["per-predicate", "proposal"] = Field(
@@ -47,6 +47,7 @@ class TempuraShape(Settings):
     spatial_layers: int = Field(1, ge=0, description="Layers of the spatial encoder.")
     temporal_layers: int = Field(1, ge=0, description="Layers of the temporal decoder.")
     ospu_layers: int = Field(1, ge=0, description="Layers of the OSPU; 0 turns it off.")
+    ospu_boxes: int = Field(12, ge=1, description="Longest piece of a track that the OSPU reads.")
     ospu_position_size: int = Field(32, ge=1, description="Width of the OSPU's box embedding.")
     ospu_feed_forward: int = Field(96, ge=1, description="Inner width of the OSPU.")
     memory_weight: float = Field(0.1, ge=0, lt=1, description="1 - lambda; 0 turns the MDU off.")

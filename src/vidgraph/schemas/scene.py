@@ -93,6 +93,22 @@ class PairFrames:
             pair_features={name: values[rows] for name, values in self.pair_features.items()},
         )
 
+    def keep_boxes(self, rows: np.ndarray) -> Self:
+        """Drop all boxes but these, which ascend and hold every pair's, and unused union rows."""
+        boxes = {column.name: getattr(self.boxes, column.name)[rows] for column in fields(BoxRows)}
+        tracks, boxes["tracks"] = np.unique(boxes["tracks"], return_inverse=True)
+        union_rows, unions = np.unique(self.unions, return_inverse=True)
+        return replace(
+            self,
+            labels=tuple(self.labels[track] for track in tracks.tolist()),
+            boxes=BoxRows(**boxes),
+            box_features=take_rows(self.box_features, rows),
+            union_features=take_rows(self.union_features, union_rows),
+            subjects=np.searchsorted(rows, self.subjects),
+            objects=np.searchsorted(rows, self.objects),
+            unions=unions,
+        )
+
     def span_columns(self, starts: np.ndarray, ends: np.ndarray) -> Columns:
         """The ids and span columns of half-open spans of pair rows."""
         boxes = self.boxes

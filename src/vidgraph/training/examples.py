@@ -25,7 +25,8 @@ from vidgraph.training.recipe import Recipe
 
 NEIGHBOURS = RelateSettings().neighbours
 _LONGEST_VIEW_S = 60.0
-_DRAW_S = 3.0  # rows are drawn by subject, in stretches of this length
+_DRAW_S = 3.0
+_DEAL_S = 0.6
 _IDLE_SHARE = 0.1
 _FAR = 6.0  # in object sizes
 
@@ -38,9 +39,27 @@ class Example:
     box_classes: np.ndarray  # (R,) the true class of each box
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(
-            self, pairs=self.pairs.take(rows), targets=self.targets[rows], known=self.known[rows]
+        """These rows, and of the boxes only theirs and a few on either side, for the OSPU."""
+        pairs = self.pairs.take(rows)
+        near = np.concatenate([pairs.subjects, pairs.objects])[:, None] + np.arange(-2, 3)
+        kept = np.unique(near.clip(0, len(self.box_classes) - 1))
+        return type(self)(
+            pairs.keep_boxes(kept), self.targets[rows], self.known[rows], self.box_classes[kept]
         )
+
+    def deal(
+        self, rows: int, rng: np.random.Generator, stretch_s: float = _DEAL_S
+    ) -> list[np.ndarray]:
+        """Random sets of about so many rows. A subject's pairs stay together for `stretch_s`."""
+        pairs = self.pairs
+        stretch = (pairs.times_s / stretch_s + rng.random()).astype(np.int64)
+        keys = pairs.boxes.tracks[pairs.subjects] * (stretch.max() + 1) + stretch
+        _, unit, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        order = rng.permutation(len(sizes))
+        count = max(1, round(len(pairs) / rows))
+        hand = np.empty_like(order)
+        hand[order] = (np.cumsum(sizes[order]) - sizes[order]) * count // len(pairs)
+        return [np.flatnonzero(hand[unit] == number) for number in np.unique(hand)]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -184,15 +203,9 @@ class Source:
     @staticmethod
     def _draw(example: Example, rng: np.random.Generator, budget: int) -> Example:
         """About `budget` rows, so that a long or crowded video does not outweigh the others."""
-        pairs = example.pairs
-        if len(pairs) <= budget:
+        if len(example.pairs) <= budget:
             return example
-        stretch = (pairs.times_s / _DRAW_S + rng.random()).astype(np.int64)
-        keys = pairs.boxes.tracks[pairs.subjects] * (stretch.max() + 1) + stretch
-        _, unit, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        order = rng.permutation(len(sizes))
-        chosen = order[: np.searchsorted(np.cumsum(sizes[order]), budget) + 1]
-        return example.take(np.flatnonzero(np.isin(unit, chosen)))
+        return example.take(example.deal(budget, rng, _DRAW_S)[0])
 
 
 Videos = Sequence[tuple[Source, LabelledVideo]]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -51,7 +52,7 @@ class _Position:
 
 def _optimizer(module: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     parameters = [(name, p) for name, p in module.named_parameters() if p.requires_grad]
-    decays = [p.dim() > 1 and "bias" not in name for name, p in parameters]
+    decays = [p.dim() > 1 and not re.search("bias|primitives", name) for name, p in parameters]
     groups = [
         {
             "params": [
@@ -108,6 +109,21 @@ class _Epoch:
             self.done = count / len(self._order)
             yield from source.views(video, self._rng)
 
+    def batches(self, recipe: Recipe) -> Iterator[Example]:
+        """A video's rows are nearly copies of each other, so a batch takes few from each."""
+        begin = 0.0
+        for pool in batches(self, max(recipe.shuffle_rows, recipe.batch_rows)):
+            parts = (
+                pool.deal(recipe.batch_rows, self._rng)
+                if recipe.shuffle_rows
+                else [np.arange(len(pool.pairs))]
+            )
+            end = self.done
+            for number, rows in enumerate(parts):
+                self.done = begin + (end - begin) * (number + 0.5) / len(parts)
+                yield pool.take(rows)
+            self.done = begin = end
+
 
 def _sample(videos: Videos, recipe: Recipe) -> tuple[Example, int]:
     """Rows to initialise from, and how often an epoch repeats the videos to reach `min_steps`."""
@@ -145,10 +161,9 @@ def fit(
         while position.epoch < phase.epochs:
             phase.module.train()
             epoch = _Epoch(videos, repeats, [recipe.seed, number, position.epoch])
-            losses, done = [], 0.0
-            for batch in batches(epoch, recipe.batch_rows):
-                share = (position.epoch + (done + epoch.done) / 2) / phase.epochs
-                done = epoch.done
+            losses = []
+            for batch in epoch.batches(recipe):
+                share = (position.epoch + epoch.done) / phase.epochs
                 for group in optimizer.param_groups:
                     group["lr"] = _rate(recipe, share, position)
                 loss = phase.loss(batch)

@@ -122,8 +122,9 @@ def _social_fabric_phases(
 
     @torch.no_grad()
     def start_stage(stage: Stage, sample: Example, targets: np.ndarray, known: np.ndarray) -> None:
-        stage.centre.train()
-        stage.encoding.place_primitives(stage.embed(sample.pairs))
+        # Hidden layers learn to fit the primitives, and an untrained one's output says nothing.
+        if not model.shape.hidden:
+            stage.encoding.place_primitives(stage.embed(sample.pairs))
         bias = stage.outputs.starting_bias(*_labels(targets, known, stage.outputs))
         stage.encoding.bias.rows.copy_(bias)
 

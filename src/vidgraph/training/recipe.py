@@ -33,10 +33,13 @@ class Recipe(Settings):
         "cosine", description="`plateau` halves the rate when the validation loss stalls."
     )
     weight_decay: float = Field(0.4, ge=0, description="On matrices.")
-    batch_rows: int = Field(
-        320, ge=1, description="A batch takes videos until it has this many pairs."
+    batch_rows: int = Field(320, ge=1, description="Pair rows in a batch.")
+    shuffle_rows: int = Field(
+        16_000,
+        ge=0,
+        description="Rows mixed before they are dealt into batches; 0 keeps videos whole.",
     )
-    video_rows: int = Field(96, ge=1, description="Pair rows drawn from a video in one epoch.")
+    video_rows: int = Field(128, ge=1, description="Pair rows drawn from a video in one epoch.")
     mirror: bool = Field(
         False, description="Flip boxes, and swap `left` and `right` in predicates."
     )

@@ -29,13 +29,13 @@ class Encoding(nn.Module):
         group_size = shape.width // shape.groups
         # (groups, K, D): C. NetVLAD's centres stay where k-means put them.
         self.primitives = nn.Parameter(
-            torch.randn(shape.groups, shape.primitives, group_size),
+            torch.randn(shape.groups, shape.primitives, group_size) / 2,
             requires_grad=shape.encoding != "netvlad",
         )
         pooled = shape.encoding in ("average", "transformer")
         size = shape.width if pooled else self.primitives.numel()
-        gain = shape.mass if shape.encoding == "social-fabric" else 1
-        self.weight = OutputWeights(outputs, (size,), std=0.3 / math.sqrt(size) / gain)
+        gain = 4 / shape.mass if shape.encoding == "social-fabric" else 0.5
+        self.weight = OutputWeights(outputs, (size,), std=gain / math.sqrt(size))
         self.bias = OutputWeights(outputs, ())
         if shape.encoding == "transformer":
             self.attention = nn.TransformerEncoderLayer(
@@ -50,12 +50,18 @@ class Encoding(nn.Module):
         closeness = torch.baddbmm(-lengths, self.primitives, sliced, alpha=2)  # (groups, K, N)
         return (closeness / math.sqrt(group_size)).softmax(1).permute(2, 0, 1)
 
-    def _from_mass(self, mean_assignment: Tensor) -> Tensor:
-        """E[k] is a_k C_k, so W folds with C into a matrix M with one row per primitive."""
-        folded = (self.weight.rows.view(-1, *self.primitives.shape) * self.primitives).sum(-1)
-        return functional.linear(
-            mean_assignment * self.shape.mass, folded.flatten(1), self.bias.rows
+    def fold(self) -> tuple[Tensor, Tensor]:
+        """M and b. E[k] is a_k C_k, so W folds with C into a matrix with a column per primitive.
+
+        b is stored as the logits of an even assignment, so that a step in M does not shift them.
+        """
+        folded = (
+            (self.weight.rows.view(-1, *self.primitives.shape) * self.primitives).sum(-1).flatten(1)
         )
+        return folded, self.bias.rows - folded.sum(1) * self.shape.mass / self.shape.primitives
+
+    def _from_mass(self, mean_assignment: Tensor) -> Tensor:
+        return functional.linear(mean_assignment * self.shape.mass, *self.fold())
 
     def over_windows(self, embedded: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """Logits for each half-open window of rows."""

@@ -37,6 +37,11 @@ def location_masks(unit_xyxy: Tensor) -> Tensor:
     return (inside[:, 1, :, None] & inside[:, 0, None, :]).flatten(1).to(unit_xyxy.dtype)
 
 
+def _pixel_part(vectors: np.ndarray, reference: Tensor) -> Tensor:
+    """With the weight of 64 numbers: thousands at full weight drown the classes and the boxes."""
+    return pixel_vectors(vectors, reference) * (64 / vectors.shape[1]) ** 0.5
+
+
 class Stage(nn.Module):
     def __init__(self, info: CheckpointInfo, shape: SocialFabricShape, predicates: Sequence[str]):
         super().__init__()
@@ -48,8 +53,6 @@ class Stage(nn.Module):
         size += sum(n * (2 if name in BOX_FEATURES else 1) for name, n in info.features.items())
         self.norm = nn.Identity() if shape.hidden else nn.LayerNorm(size)
         self.layers = feed_forward((size, *shape.hidden, shape.width), shape.dropout)
-        # Without it, a deep embedding drifts away from most primitives, which then stop learning.
-        self.centre = nn.BatchNorm1d(shape.width, affine=False) if shape.hidden else nn.Identity()
         self.class_dropout = nn.Dropout(shape.dropout)
         self.outputs = Outputs(predicates, share_parts=shape.share_parts)
         self.encoding = Encoding(shape, self.outputs)
@@ -64,9 +67,9 @@ class Stage(nn.Module):
             box_parts.append(location_masks(tensor_like(pairs.boxes.unit_xyxy, classes)))
         for name in self.pixel_features:
             if name in BOX_FEATURES:
-                box_parts.append(pixel_vectors(pairs.box_features[name], classes))
+                box_parts.append(_pixel_part(pairs.box_features[name], classes))
             else:
-                union_parts.append(pixel_vectors(pairs.union_features[name], classes))
+                union_parts.append(_pixel_part(pairs.union_features[name], classes))
         per_box = torch.cat(box_parts, dim=1)
         columns = (
             pairs.subjects,
@@ -82,7 +85,7 @@ class Stage(nn.Module):
             parts += [vectors[unions] for vectors in union_parts]
             rows = torch.cat(parts, dim=1)
             embedded.append(self.layers(self.norm(blend(rows) if blend else rows)))
-        return self.centre(torch.cat(embedded))
+        return torch.cat(embedded)
 
     def primitive_weights(self, embedded: Tensor) -> Tensor:
         """(P, groups * K), each row summing to 1."""

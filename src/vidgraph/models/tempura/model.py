@@ -49,7 +49,7 @@ class Tempura(nn.Module):
             raise ValueError("This checkpoint has no OSPU.")
         if class_scores is None:
             classes = self.ospu_classes(pairs)
-            sequences = track_sequences(pairs.boxes)
+            sequences = track_sequences(pairs.boxes, self.shape.ospu_boxes)
         else:
             table = self.ospu_classes.weight[: class_scores.shape[1]]
             classes = tensor_like(class_scores.astype(np.float32), table) @ table

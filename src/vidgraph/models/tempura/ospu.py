@@ -11,14 +11,12 @@ from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.runs import changes, run_bounds, run_ids
 from vidgraph.schemas.scene import BoxRows
 
-_LONGEST_TRACK_PIECE = 32  # keeps the cost of a track linear in its length
 
-
-def track_sequences(boxes: BoxRows) -> tuple[np.ndarray, np.ndarray]:
+def track_sequences(boxes: BoxRows, longest: int) -> tuple[np.ndarray, np.ndarray]:
     """Each box's sequence, a piece of its track, and its rank in it."""
     starts, ends = run_bounds(boxes.tracks)
     place = np.arange(len(boxes.tracks)) - np.repeat(starts, ends - starts)
-    piece, rank = np.divmod(place, _LONGEST_TRACK_PIECE)
+    piece, rank = np.divmod(place, longest)
     return run_ids(changes(boxes.tracks, piece)), rank
 
 

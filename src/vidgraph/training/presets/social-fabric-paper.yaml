@@ -8,6 +8,7 @@ learning_rate: 0.01
 schedule: constant
 weight_decay: 0
 batch_rows: 128
+shuffle_rows: 0
 video_rows: 4096
 noise: 0
 mixup: false

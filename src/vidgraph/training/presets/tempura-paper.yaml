@@ -7,6 +7,7 @@ learning_rate: 0.00001
 schedule: plateau
 weight_decay: 0.01
 batch_rows: 1 # one video
+shuffle_rows: 0
 video_rows: 1024
 noise: 0.5 # stands in for a detector's wrong labels, which the OSPU learns to correct
 mixup: false
@@ -24,6 +25,7 @@ architecture:
   spatial_layers: 1
   temporal_layers: 3
   ospu_layers: 3
+  ospu_boxes: 600
   ospu_position_size: 128
   ospu_feed_forward: 1024
   memory_weight: 0.5
