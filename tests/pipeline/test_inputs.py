@@ -32,6 +32,7 @@ def names(videos):
 def test_a_folder_gives_its_videos_and_no_litter():
     touch("in/b.MOV", "in/a/clip.mp4", "in/notes.txt", "in/._b.MOV", "in/.cache/x.mp4")
     touch("in/__MACOSX/c.mp4", "in/out/report/v.mp4", "in/old/_vidgraph/lock", "in/old/drawn.mp4")
+    touch("in/report/.vidgraph-report", "in/report/media/copy.mp4")
     os.mkfifo("in/pipe.mp4")
 
     assert names(find("in", out="in/out")) == ["in/a/clip.mp4", "in/b.MOV"]

@@ -141,7 +141,7 @@ class Crew:
             num_gpus=post.gpu_share,
             max_concurrency=64 if is_perceiver else 8,
         )
-        placed = handle.__ray_ready__.remote()
+        placed: ray.ObjectRef = handle.__ray_ready__.remote()
         loader = self._loaders[post.role]
         ended = handle.serve.remote(loader, has_gpu=post.gpu_share > 0, threads=post.threads)
         return Member(post, handle, placed, handle.facts.remote(), ended)

@@ -25,6 +25,8 @@ from vidgraph.store.manifest import PRIVATE_FOLDER
 _WILDCARD = re.compile(r"[*?\[]")
 # What operating systems, archivers and storage boxes leave beside people's files.
 _LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found")
+# Outputs and reports may hold copies of the videos, and rendered ones.
+_OWN_FOLDER_MARKS = frozenset({PRIVATE_FOLDER, ".vidgraph-report"})
 _FOLDERS_LISTED_ONE_BY_ONE = 100
 
 
@@ -107,7 +109,7 @@ class Lister:
         except OSError as error:
             self.unreadable.append((folder, describe_os_error(error)))
             return
-        if PRIVATE_FOLDER not in names:  # another run's output, with rendered videos perhaps
+        if _OWN_FOLDER_MARKS.isdisjoint(names):
             for name in names:
                 if not _LITTER.fullmatch(name):
                     yield from self._visit(f"{folder.rstrip('/')}/{name}", visited)

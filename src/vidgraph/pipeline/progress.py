@@ -55,7 +55,7 @@ class Tally:
         for stage, seconds in outcome.seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
         if status != "done":
-            logger.warning("%s is %s: %s", video.uri, status, outcome.row["error"])
+            logger.warning("%s: %s: %s", status.capitalize(), video.uri, outcome.row["error"])
 
     def progress(self) -> Progress:
         now, backlog, finished = time.monotonic(), self._backlog, self.statuses.total()
