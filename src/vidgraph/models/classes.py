@@ -25,20 +25,18 @@ _SYNONYMS = (
 )
 _SYNONYMS_OF = {name: group for group in _SYNONYMS for name in group}
 
-# COCO's classes that never act. Word vectors put some beside animals: `tv` is nearest to `fox`.
-STILL_THINGS = frozenset(
-    """traffic_light fire_hydrant stop_sign parking_meter bench backpack umbrella handbag tie
-    suitcase skis snowboard kite baseball_bat baseball_glove surfboard tennis_racket bottle
-    wine_glass cup fork knife spoon bowl banana apple sandwich orange broccoli carrot hot_dog pizza
-    donut cake chair potted_plant bed dining_table toilet tv laptop mouse remote keyboard
-    cell_phone microwave oven toaster sink refrigerator book clock vase scissors teddy_bear
-    hair_drier toothbrush couch sofa ball sports_ball frisbee skateboard""".split()  # noqa: SIM905
-)
-
 
 def synonyms(label: str) -> tuple[str, ...]:
     """The label, then its other names."""
     return (label, *(name for name in _SYNONYMS_OF.get(label, ()) if name != label))
+
+
+# COCO's classes that never act. Word vectors put some beside animals: `tv` is nearest to `fox`.
+STILL_THINGS = frozenset(
+    synonym
+    for name in ["traffic_light", "fire_hydrant", "stop_sign", "parking_meter", "bench", "backpack", "umbrella", "handbag", "tie", "suitcase", "skis", "snowboard", "kite", "baseball_bat", "baseball_glove", "surfboard", "tennis_racket", "bottle", "wine_glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple", "sandwich", "orange", "broccoli", "carrot", "hot_dog", "pizza", "donut", "cake", "chair", "potted_plant", "bed", "dining_table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard", "cell_phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors", "teddy_bear", "hair_drier", "toothbrush", "couch", "sports_ball", "frisbee", "skateboard"]
+    for synonym in synonyms(name)
+)
 
 
 class ClassIndex:

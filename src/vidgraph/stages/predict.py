@@ -66,10 +66,14 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
 
 
 def _read_tempura(model: Tempura, pairs: PairFrames, core: np.ndarray, min_score: float) -> Reading:
-    probabilities, aleatoric, epistemic = (values.cpu().numpy()[core] for values in model(pairs))
+    prediction = model(pairs)
+    lifted = (prediction.probability.logit() + model.rare_lift).sigmoid()
+    scores, probabilities, aleatoric, epistemic = (
+        values.cpu().numpy()[core] for values in (lifted, *prediction)
+    )
     names = model.info.predicates
-    cap_opposites(probabilities, names, DEFAULT_MIN_SCORE)
-    rows, predicates = cells = np.nonzero(probabilities >= min_score)
+    cap_opposites(scores, names, DEFAULT_MIN_SCORE)
+    rows, predicates = cells = np.nonzero(scores >= min_score)
     boxes, subjects, objects = pairs.boxes, pairs.subjects[core[rows]], pairs.objects[core[rows]]
     frame_relations = {
         "frame": boxes.frames[subjects],
@@ -77,7 +81,7 @@ def _read_tempura(model: Tempura, pairs: PairFrames, core: np.ndarray, min_score
         "subject_id": boxes.track_ids[subjects],
         "object_id": boxes.track_ids[objects],
         "predicate": np.array(names, dtype=object)[predicates],
-        "score": probabilities[cells],
+        "score": scores[cells],
         "aleatoric": aleatoric[cells],
         "epistemic": epistemic[cells],
     }

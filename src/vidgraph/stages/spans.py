@@ -15,7 +15,7 @@ from vidgraph.schemas.runs import (
 from vidgraph.schemas.scene import PairFrames
 
 _LEVELS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4, 0.55, 0.7)
-_SMOOTHING_REACH_S = 0.4
+_SMOOTHING_REACH_S = 0.8
 _PREDICATES_PER_PROPOSAL = 20
 # Validation videos are short, so nothing is known about longer spans than these.
 _SHORTEST_S, _LONGEST_S = 0.1, 8.0

@@ -12,7 +12,7 @@ from vidgraph.models.layers import ClassTable
 from vidgraph.models.word_vectors import WordVectors
 from vidgraph.schemas.vocabulary import UNKNOWN_LABEL, normalise_name
 
-_MIN_COSINE = 0.45  # below it, GloVe's nearest class is wrong more often than right
+_MIN_COSINE = 0.5  # below it, GloVe's neighbours are often mere associates: `milk` and `cattle`
 _COMMONEST_WORDS = 30_000
 _MOST_WORDS = 3000
 

@@ -28,7 +28,7 @@ class Recipe(Settings):
         600, ge=0, description="Small data sets are repeated to about this many."
     )
     optimizer: Literal["adamw", "sgd"] = Field("adamw", description="SGD has no momentum.")
-    learning_rate: float = Field(2e-3, gt=0, description="At its peak.")
+    learning_rate: float = Field(1.5e-3, gt=0, description="At its peak.")
     schedule: Literal["cosine", "constant", "plateau"] = Field(
         "cosine", description="`plateau` halves the rate when the validation loss stalls."
     )
@@ -43,7 +43,7 @@ class Recipe(Settings):
     mirror: bool = Field(
         False, description="Flip boxes, and swap `left` and `right` in predicates."
     )
-    noise: float = Field(0.5, ge=0, le=1, description="Share of videos given a detector's errors.")
+    noise: float = Field(0.4, ge=0, le=1, description="Share of videos given a detector's errors.")
     mixup: bool = Field(True, description="Blend each pair, and its targets, with another.")
     swap_classes: float = Field(
         0.08, ge=0, le=1, description="Share of tracks renamed to a like class or to `object`."
@@ -57,6 +57,12 @@ class SocialFabricRecipe(Recipe):
 
 
 class TempuraRecipe(Recipe):
+    favour_rare: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="A frame score's odds grow with a predicate's rarity to this power.",
+    )
     architecture: TempuraShape = TempuraShape()
 
 

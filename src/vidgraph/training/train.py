@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -112,6 +113,13 @@ def _subject_classes(data: Dataset) -> frozenset[str]:
     )
 
 
+def _log_rarity(videos: Videos, predicates: Sequence[str]) -> torch.Tensor:
+    """Against that of a typical labelled relation, so that scores do not rise on the whole."""
+    seen = Counter(relation.predicate for _, video in videos for relation in video.relations)
+    counts = torch.tensor([seen[name] + 5.0 for name in predicates])
+    return (counts * counts.log()).sum() / counts.sum() - counts.log()
+
+
 def _digest(info: CheckpointInfo, videos: Videos, class_vectors: bytes) -> str:
     """Changes with anything that would make saved epochs belong to another training."""
     digest = hashlib.sha256(info.model_dump_json().encode() + class_vectors)
@@ -194,6 +202,8 @@ def train(
             report,
         )
         detach_word_vectors(model, borrowers)
+        if isinstance(model, Tempura) and isinstance(recipe, TempuraRecipe):
+            model.rare_lift.copy_(recipe.favour_rare * _log_rarity(videos, info.predicates))
         return model
 
     model = trained(training, validation)

@@ -25,7 +25,7 @@ def transfer_weights(source: PredicateModel, target: PredicateModel) -> None:
         else:
             known = other.state_dict()
             for key, tensor in module.state_dict().items():
-                # The bank and the frame calibration belong to the old predicates.
-                own = "." not in key and key not in ("bank", "frame_calibration")
+                # These belong to the old predicates.
+                own = "." not in key and key not in ("bank", "frame_calibration", "rare_lift")
                 if own and key in known and known[key].shape == tensor.shape:
                     tensor.copy_(known[key])

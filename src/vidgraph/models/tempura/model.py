@@ -35,6 +35,8 @@ class Tempura(nn.Module):
         self.head = MixtureHead(self.peg.width, info.predicates, shape)
         # Slope and offset on the logit of each frame score, fitted on validation data.
         self.frame_calibration = nn.Parameter(torch.tensor([1.0, 0.0]), requires_grad=False)
+        # Added to the logits of `frame_relations` only, where it lifts rare predicates.
+        self.rare_lift = nn.Parameter(torch.zeros(len(info.predicates)), requires_grad=False)
         self.calibrator = SpanCalibrator()
 
     def classify(
