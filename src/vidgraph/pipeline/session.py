@@ -49,6 +49,8 @@ def local_ray(**options: Any) -> Iterator[None]:
         import ray
 
         stack.callback(ray.shutdown)
+        # Or else a plain SIGTERM makes this process print a native stack trace.
+        ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
         runtime_env = options.pop("runtime_env", {})
         variables = {"HOME": str(Path.home())} | runtime_env.get("env_vars", {})
         # Workers that are started ahead lack the runtime environment, and would never be used.
