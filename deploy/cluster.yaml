@@ -46,6 +46,7 @@ available_node_types:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 16, GPU: 1}
+    labels: {vidgraph-worker: gpu}  # so that it is never started for its cores alone
     node_config:
       InstanceType: g6.4xlarge
       <<: &worker

@@ -40,6 +40,7 @@ spec:
     workerGroupSpecs:
       # Videos are decoded beside the detector, so a GPU needs its own cores.
       - groupName: gpu
+        labels: {vidgraph-worker: gpu}  # so that it is never started for its cores alone
         replicas: 0
         minReplicas: 0
         maxReplicas: 8

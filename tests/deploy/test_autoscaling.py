@@ -9,7 +9,7 @@ from vidgraph.pipeline.ceiling import Ceiling
 
 HEAD_ID = "f" * 51 + "00000"  # what the provider calls its head
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
-MOST_GPU_WORKERS = 3
+MOST_GPU_WORKERS = 2
 
 
 @pytest.fixture(scope="module")
@@ -72,17 +72,17 @@ def run(sandbox, tmp_path, videos, *flags):
     return sandbox.run(*job, *flags, check=False)
 
 
-def test_a_job_adds_a_cpu_worker_from_zero(sandbox, cluster, tmp_path):
-    result = run(sandbox, tmp_path, 2, "--models", "none")
+def test_a_job_that_wants_more_cores_than_allowed_adds_no_gpu_worker(sandbox, cluster, tmp_path):
+    result = run(sandbox, tmp_path, 12, "--models", "none")
 
     assert result.status == 0, result.output
-    assert len(statuses(tmp_path / "out")) == 2
+    assert len(statuses(tmp_path / "out")) == 12
     assert workers(sandbox) == {"cpu": 1, "gpu": 0}
 
 
 def test_a_job_that_could_use_more_gpus_than_allowed_adds_one_from_zero(sandbox, cluster, tmp_path):
     """Ray adds nothing for a request that it cannot meet in full."""
-    result = run(sandbox, tmp_path, 400, "--device", "cuda")
+    result = run(sandbox, tmp_path, 100, "--device", "cuda")
 
     assert "The cluster has no GPU for this job. Waiting" in result.output
     # On a machine without a real GPU, the job gets as far as loading the model on the new worker.

@@ -14,6 +14,8 @@ _VIDEOS_PER_CORE = 4
 _LARGEST_REQUEST = 1000
 _CEILING_LASTS_S = 1800  # people raise max_workers during a long job
 _STATUS_TIMEOUT_S = 30
+# Once the CPU workers are at their limit, Ray would rent GPU workers for their cores.
+_NOT_A_GPU_WORKER = {"vidgraph-worker": "!gpu"}
 
 
 def live_nodes(most_cpus: float = math.inf) -> list[Node]:
@@ -60,7 +62,8 @@ class Autoscaler:
         if count != self._count or (count and resource != self._resource):
             from ray.autoscaler.sdk import request_resources
 
-            request_resources(bundles=[{resource: 1}] * count)
+            selectors = [_NOT_A_GPU_WORKER] * count if resource == "CPU" else None
+            request_resources(bundles=[{resource: 1}] * count, bundle_label_selectors=selectors)
             state = _cluster_status().cluster_resource_state
             self._asked_at_version = state.cluster_resource_state_version
         self._resource, self._count = resource, count
