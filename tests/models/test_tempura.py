@@ -5,6 +5,7 @@ import pytest
 import torch
 from support.scenes import crowd, untrained
 
+from vidgraph.models.tempura.attention import Sequences
 from vidgraph.models.tempura.heads import MemoryDiffusion
 from vidgraph.models.tempura.ospu import class_sequences, contrastive_loss
 from vidgraph.models.tempura.peg import box_masks
@@ -86,3 +87,14 @@ def test_box_masks_cover_fractions_of_cells():
     masks = box_masks(torch.tensor([[0.0, 0, 1, 2]]), torch.tensor([[1.0, 1, 2, 2]]))[0] + 0.5
     assert masks[0, 0, 12:15].tolist() == [1, 0.5, 0]
     assert masks[1, 13, 13] == 0.25
+
+
+def test_sequences_of_very_different_lengths_attend_only_within_themselves():
+    rng = np.random.default_rng(0)
+    sequence = rng.permutation(np.repeat(np.arange(5), [1, 3, 17, 40, 100]))
+    projected = torch.randn(len(sequence), 3 * 8)
+    mixed = Sequences(sequence, projected).attend(projected, 1, 0.0)
+    query, key, value = projected.chunk(3, dim=1)
+    apart = torch.from_numpy(sequence[:, None] != sequence)
+    expected = (query @ key.T / 8**0.5).masked_fill(apart, -torch.inf).softmax(1) @ value
+    torch.testing.assert_close(mixed, expected)

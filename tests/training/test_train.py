@@ -1,9 +1,8 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from support.labelled import command, write_document
 from support.scenes import make_scene
 
 from vidgraph.models.catalog import find_checkpoint, parse_checkpoint
@@ -96,14 +95,9 @@ def test_an_interrupted_training_resumes_to_the_same_weights(folder, tmp_path, m
 @pytest.mark.parametrize("model", MODELS)
 def test_the_command_starts_from_a_bundled_checkpoint(folder, tmp_path, model):
     (tmp_path / "recipe.yaml").write_text("min_steps: 0\nbatch_rows: 100\n")
-    command = ["train", model, folder, "-o", tmp_path / "tuned", "--init", model, "--epochs", "12"]
-    command += ["-c", tmp_path / "recipe.yaml", "--json"]
-    done = subprocess.run(
-        [sys.executable, "-m", "vidgraph", *command], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "epoch 12/12" in done.stderr
-    assert f"{folder.name}, noisy tracks" in json.loads(done.stdout)
+    options = ["-o", tmp_path / "tuned", "--init", model, "--epochs", 12, "--json"]
+    printed = command("train", model, folder, *options, "-c", tmp_path / "recipe.yaml")
+    assert f"{folder.name}, noisy tracks" in json.loads(printed)
     checkpoint = find_checkpoint(str(tmp_path / "tuned"))
     assert {"forklift", "truck"} <= set(checkpoint.info.words)
     assert accuracy(checkpoint) >= 0.9
@@ -138,3 +132,46 @@ def test_a_mistyped_recipe_key_is_refused():
 def test_a_damaged_or_newer_checkpoint_is_named(damage, message):
     with pytest.raises(UsageError, match=message):
         parse_checkpoint(damage(find_checkpoint("tempura").data))
+
+
+def test_the_user_s_own_files_beside_the_checkpoint_are_kept(folder, tmp_path):
+    (tmp_path / "model.work").mkdir()
+    (tmp_path / "model.work/notes.txt").write_text("mine")
+    train([open_dataset(folder)], tmp_path / "model", quick("tempura", epochs=1))
+    assert [path.name for path in (tmp_path / "model.work").iterdir()] == ["notes.txt"]
+
+
+def test_relations_that_lie_on_no_boxes_are_refused(tmp_path):
+    tracks = {0: ("person", {0: (0, 0, 9, 9)}), 1: ("cup", {0: (5, 5, 20, 20)})}
+    for name in "abc":
+        write_document(tmp_path / "data", name, tracks, [(0, "hold", 1, 20, 30)])
+    with pytest.raises(UsageError, match="Check begin_fid and end_fid"):
+        train([open_dataset(tmp_path / "data")], tmp_path / "model", quick("tempura"))
+
+
+def test_a_long_held_out_video_is_validated_on_its_first_window(tmp_path):
+    tracks = {0: ("person", (0, 0, 90, 90)), 1: ("cup", (50, 50, 70, 70))}
+    for name in "abc":
+        write_document(
+            tmp_path / "data", name, tracks, [(0, "hold", 1, 0, 300)], frame_count=300, fps=1
+        )
+    checkpoint = train(
+        [open_dataset(tmp_path / "data")], tmp_path / "model", quick("social-fabric", epochs=20)
+    )
+    assert checkpoint.info.training["validation"]["data, true tracks"]["mAP"] == 100
+
+
+def test_init_refuses_another_shape(folder, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("architecture: {width: 64}")
+    with pytest.raises(UsageError, match="this changes width"):
+        command(
+            "train",
+            "tempura",
+            folder,
+            "-o",
+            tmp_path / "out",
+            "--init",
+            "tempura",
+            "-c",
+            tmp_path / "recipe.yaml",
+        )

@@ -10,6 +10,8 @@ import typer
 
 app = typer.Typer()
 
+_FREE_WITH_INIT = ("dropout", "class_dropout", "exclusive", "spans", "ospu_boxes")
+
 
 @app.command()
 def train(
@@ -29,7 +31,9 @@ def train(
         str | None, typer.Option(help="Start from this checkpoint: a bundled name or a file.")
     ] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the videos.")] = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed gives the same weights.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="On a CPU, a seed gives the same weights.")
+    ] = None,
     word_vectors: Annotated[
         str | None, typer.Option(help="A gensim name or a file, so that like classes act alike.")
     ] = None,
@@ -75,6 +79,17 @@ def train(
     if config.features is not None:
         layers.append({"features": [name for name in config.features if name in PIXEL_FEATURES]})
     recipe = load_recipe(model, preset.lower(), *layers)
+    if start:
+        resized = [
+            key
+            for key, value in recipe.architecture.model_dump(mode="json").items()
+            if key not in _FREE_WITH_INIT and value != start.info.architecture.get(key, value)
+        ]
+        if resized or set(recipe.features) != set(start.info.features):
+            raise UsageError(
+                f"--init keeps the checkpoint's shape, but this changes "
+                f"{', '.join(resized) or 'its features'}. Leave out one of the two."
+            )
     opened = [open_dataset(path, videos) for path in datasets]
 
     from vidgraph.training.loop import Progress
@@ -93,6 +108,10 @@ def train(
 
     checkpoint = train_model(opened, output, recipe, config=config, init=start, report=report)
     figures = checkpoint.info.training["validation"]
+    if not figures:
+        print(
+            "No video with a pair was held out, so the scores are not calibrated.", file=sys.stderr
+        )
     if as_json:
         print(json.dumps(figures))
     else:

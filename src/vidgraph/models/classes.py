@@ -32,11 +32,15 @@ def synonyms(label: str) -> tuple[str, ...]:
 
 
 # COCO's classes that never act. Word vectors put some beside animals: `tv` is nearest to `fox`.
-STILL_THINGS = frozenset(
-    synonym
-    for name in ["traffic_light", "fire_hydrant", "stop_sign", "parking_meter", "bench", "backpack", "umbrella", "handbag", "tie", "suitcase", "skis", "snowboard", "kite", "baseball_bat", "baseball_glove", "surfboard", "tennis_racket", "bottle", "wine_glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple", "sandwich", "orange", "broccoli", "carrot", "hot_dog", "pizza", "donut", "cake", "chair", "potted_plant", "bed", "dining_table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard", "cell_phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors", "teddy_bear", "hair_drier", "toothbrush", "couch", "sports_ball", "frisbee", "skateboard"]
-    for synonym in synonyms(name)
-)
+_STILL_NAMES = """
+    traffic_light fire_hydrant stop_sign parking_meter bench backpack umbrella handbag tie
+    suitcase skis snowboard kite baseball_bat baseball_glove surfboard tennis_racket bottle
+    wine_glass cup fork knife spoon bowl banana apple sandwich orange broccoli carrot hot_dog
+    pizza donut cake chair potted_plant bed dining_table toilet tv laptop mouse remote keyboard
+    cell_phone microwave oven toaster sink refrigerator book clock vase scissors teddy_bear
+    hair_drier toothbrush couch sports_ball frisbee skateboard
+"""
+STILL_THINGS = frozenset(other for name in _STILL_NAMES.split() for other in synonyms(name))
 
 
 class ClassIndex:

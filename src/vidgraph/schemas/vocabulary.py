@@ -10,12 +10,19 @@ KINDS = ("action", "spatial", "comparative")
 UNKNOWN_LABEL = "object"
 
 _COMPARATIVES = frozenset({"faster", "larger", "taller", "slower", "smaller", "shorter"})
+# These two shape the models' outputs: a change to them needs a new checkpoint format.
 _POSITIONS = (
     *("in_front_of", "on_the_side_of", "next_to", "left", "right", "front", "behind"),
     *("above", "beneath", "below", "inside", "in", "near", "away", "toward", "towards"),
 )
 _PATHS = ("past", "with")
+_OTHER_SPATIAL = frozenset(
+    {"on", "under", "over", "beside", "outside", "left_of", "right_of", "on_top_of", "underneath"}
+)
 _OPPOSITES = (
+    ("left_of", "right_of"),
+    ("over", "under"),
+    ("inside", "outside"),
     ("left", "right"),
     ("front", "behind"),
     ("in_front_of", "behind"),
@@ -50,7 +57,7 @@ def predicate_kind(predicate: str) -> str:
     """Any predicate with a verb is an action, including those of users' own data sets."""
     if predicate in _COMPARATIVES:
         return "comparative"
-    return "spatial" if predicate in _POSITIONS else "action"
+    return "spatial" if predicate in _POSITIONS or predicate in _OTHER_SPATIAL else "action"
 
 
 def side_of(predicate: str) -> str:

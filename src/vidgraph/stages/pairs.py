@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from vidgraph.schemas.boxes import relative_distance
+from vidgraph.schemas.boxes import near_pairs
 from vidgraph.schemas.runs import changes, ranges, run_bounds, run_ids
 from vidgraph.schemas.scene import BoxRows, PairFrames, Scene
 from vidgraph.schemas.tracks import Tubelets
@@ -62,26 +62,33 @@ def order_boxes(scene: Scene) -> tuple[BoxRows, tuple[str, ...]]:
     return boxes, tuple(track.label for track in tracks)
 
 
+def _all_pairs(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts, ends = run_bounds(frames)
+    counts = ends - starts
+    subjects = np.repeat(np.arange(len(frames)), np.repeat(counts, counts))
+    objects = ranges(np.repeat(starts, counts), np.repeat(ends, counts))
+    return subjects[subjects != objects], objects[subjects != objects]
+
+
 def _choose_pairs(tubelets: Tubelets, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of subjects and objects: both orders of each track with its nearest on the frame."""
     starts, ends = run_bounds(tubelets.frames)
-    counts = ends - starts
-    company = np.repeat(counts, counts)
-    subjects = np.repeat(np.arange(len(tubelets)), company)
-    objects = ranges(np.repeat(starts, counts), np.repeat(ends, counts))
-    keep = subjects != objects
-    if counts.max() > neighbours + 1:
-        boxes = tubelets.boxes_xyxy
-        distance = np.where(keep, relative_distance(boxes[subjects], boxes[objects]), np.inf)
-        by_distance = np.lexsort((distance, subjects))
-        rank = np.arange(len(subjects)) - np.repeat(np.cumsum(company) - company, company)
-        _, track = np.unique(tubelets.track_ids, return_inverse=True)
-        track_count = track.max() + 1
-        low, high = np.sort([track[subjects], track[objects]], axis=0)
-        period = (tubelets.times_s // _HOLD_S).astype(np.int64)[subjects]
-        pair_period = (period * track_count + low) * track_count + high
-        keep &= np.isin(pair_period, pair_period[by_distance[rank < neighbours]])
-    return subjects[keep], objects[keep]
+    if (ends - starts).max() <= neighbours + 1:
+        return _all_pairs(tubelets.frames)
+    chosen = []
+    for first, after in zip(*run_bounds(tubelets.times_s // _HOLD_S), strict=True):
+        frames, boxes = tubelets.frames[first:after], tubelets.boxes_xyxy[first:after]
+        ids, track = np.unique(tubelets.track_ids[first:after], return_inverse=True)
+        on_frames = list(zip(*run_bounds(frames), strict=True))
+        near = np.zeros((len(ids), len(ids)), dtype=bool)
+        for start, end in on_frames:
+            one, other = track[start + near_pairs(boxes[start:end], neighbours).T]
+            near[one, other] = near[other, one] = True
+        for start, end in on_frames:
+            present = track[start:end]
+            chosen.append(first + start + np.argwhere(near[np.ix_(present, present)]))
+    subjects, objects = np.concatenate(chosen).T
+    return subjects, objects
 
 
 def _union_rows(tubelets: Tubelets, subjects: np.ndarray, objects: np.ndarray) -> np.ndarray:

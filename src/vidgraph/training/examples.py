@@ -153,7 +153,7 @@ class Source:
         """Rename some tracks to a like class, or to a nameless thing. Returns the latter's ids."""
         tracks, nameless = [], set()
         for track in video.video.tracks:
-            if (chance := rng.random()) < self.recipe.swap_classes:
+            if (chance := rng.random()) < self.recipe.swap_classes and track.label != UNKNOWN_LABEL:
                 like = self.stand_ins.get(track.label)
                 if not like or chance < self.recipe.swap_classes / 2:
                     like = self.stand_ins[UNKNOWN_LABEL] if rng.random() < 0.6 else [UNKNOWN_LABEL]

@@ -13,7 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.errors import SetupError, UsageError
+from vidgraph.store.filesystems import describe_os_error, resolve_uri, write_whole
 from vidgraph.training.examples import Example, Videos, batches
 from vidgraph.training.objectives import Phase
 from vidgraph.training.recipe import Recipe
@@ -72,25 +73,34 @@ def _rate(recipe: Recipe, done: float, position: _Position) -> float:
     return recipe.learning_rate * (position.rate_factor if recipe.schedule == "plateau" else 1)
 
 
+def write_durably(path: Path, data: bytes) -> None:
+    try:
+        with write_whole(*resolve_uri(path)) as stream:
+            stream.write(data)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {describe_os_error(error)}.") from error
+
+
 def _save(
     path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, position: _Position
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
-    partial = path.with_suffix(".partial")
-    safetensors.torch.save_file(tensors, partial, {"position": json.dumps(asdict(position))})
-    partial.replace(path)
+    write_durably(path, safetensors.torch.save(tensors, {"position": json.dumps(asdict(position))}))
 
 
 def _restore(path: Path, model: nn.Module) -> tuple[_Position, dict[int, dict[str, Tensor]]]:
     parts: dict[str, dict[str, Tensor]] = {}
-    with safetensors.safe_open(path, "pt") as saved:
-        position = _Position(**json.loads(saved.metadata()["position"]))
-        for key in saved.keys():  # noqa: SIM118
-            part, name = key.split("/", 1)
-            parts.setdefault(part, {})[name] = saved.get_tensor(key)
-    model.load_state_dict(parts.pop("model"))
+    try:
+        with safetensors.safe_open(path, "pt") as saved:
+            position = _Position(**json.loads(saved.metadata()["position"]))
+            for key in saved.keys():  # noqa: SIM118
+                part, name = key.split("/", 1)
+                parts.setdefault(part, {})[name] = saved.get_tensor(key)
+        model.load_state_dict(parts.pop("model"))
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{path} is damaged. Delete it to train from the start.") from error
     return position, {int(index): state for index, state in parts.items()}
 
 
@@ -127,11 +137,12 @@ class _Epoch:
 
 def _sample(videos: Videos, recipe: Recipe) -> tuple[Example, int]:
     """Rows to initialise from, and how often an epoch repeats the videos to reach `min_steps`."""
-    epoch = _Epoch(videos, 1, [recipe.seed])
+    draws = max(1, 16 // len(videos))  # one draw of a tiny data set may be unlucky
+    epoch = _Epoch(videos, draws, [recipe.seed])
     sample = next(batches(epoch, _SAMPLE_ROWS), None)
     if sample is None:
         raise UsageError("No training video has two tracks on one frame, so there is no pair.")
-    steps = len(sample.pairs) / epoch.done / recipe.batch_rows * recipe.epochs
+    steps = len(sample.pairs) / epoch.done / draws / recipe.batch_rows * recipe.epochs
     return sample, max(1, min(round(recipe.min_steps / steps), 50))
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -21,7 +22,7 @@ from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_
 from vidgraph.training.datasets import Dataset, split_validation
 from vidgraph.training.devices import choose_device
 from vidgraph.training.examples import Source, Videos
-from vidgraph.training.loop import Progress, fit
+from vidgraph.training.loop import Progress, fit, write_durably
 from vidgraph.training.objectives import phases_of
 from vidgraph.training.pixel_features import PixelFeatures
 from vidgraph.training.recipe import SocialFabricRecipe, TempuraRecipe
@@ -30,6 +31,7 @@ from vidgraph.training.validation import validate
 
 MAX_CLASSES = 5000
 MAX_PREDICATES = 2000
+_MOST_HELD_OUT = 400  # videos of a data set; calibration holds all their candidate spans
 
 
 def _work_folder(output: Path) -> Path:
@@ -113,6 +115,17 @@ def _subject_classes(data: Dataset) -> frozenset[str]:
     )
 
 
+def _refuse_without_targets(videos: Videos) -> None:
+    for source, video in videos:
+        scene = source.scene(video)
+        if len(scene.tubelets) and source.label(video, scene).targets.any():
+            return
+    raise UsageError(
+        "No relation of the training videos lies on a frame where both of its tracks have boxes. "
+        "Check begin_fid and end_fid, or label more videos."
+    )
+
+
 def _log_rarity(videos: Videos, predicates: Sequence[str]) -> torch.Tensor:
     """Against that of a typical labelled relation, so that scores do not rise on the whole."""
     seen = Counter(relation.predicate for _, video in videos for relation in video.relations)
@@ -177,11 +190,13 @@ def train(
             stand_ins,
             tubelets,
         )
-        kept, held_out = split_validation(data.train, recipe.validation_share)
+        share = min(recipe.validation_share, _MOST_HELD_OUT / max(len(data.train), 1))
+        kept, held_out = split_validation(data.train, share)
         training += [(source, video) for video in kept]
         validation += [(source, video) for video in held_out]
+    _refuse_without_targets(training)
     class_vectors = meanings.unit_vectors(info.classes)
-    states = folder / "epochs"
+    states = folder / "vidgraph-epochs"
     states.mkdir(exist_ok=True)
 
     def trained(videos: Videos, held_out: Videos) -> PredicateModel:
@@ -215,7 +230,8 @@ def train(
             model.frame_calibration = calibrated.frame_calibration
     model.info = info.model_copy(update={"training": info.training | {"validation": figures}})
     checkpoint = save_model(model)
-    (folder / "checkpoint").write_bytes(checkpoint.data)
-    (folder / "checkpoint").replace(output)
-    shutil.rmtree(states if pixels else folder)  # features are slow to make, so they stay
+    write_durably(output, checkpoint.data)
+    shutil.rmtree(states)
+    with suppress(OSError):  # it stays if it holds pixel features, which are slow to make
+        folder.rmdir()
     return checkpoint

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.scene import Columns, PairFrames, Scene, take_rows
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.predict import Reading, best_relations, read_pairs, score_candidates
+from vidgraph.stages.relate import WINDOW_BOXES, WINDOW_S
 from vidgraph.stages.spans import Candidates
 from vidgraph.training.examples import Example, Source, Videos
 from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision
@@ -52,11 +53,29 @@ class Trial:
     scorer: VideoScorer
 
 
+def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Scene]:
+    """As much as a run reads at once, so that a long video takes no more memory here."""
+    rows = scene.tubelets
+    beyond = (rows.times_s >= rows.times_s[0] + WINDOW_S) | (np.arange(len(rows)) >= WINDOW_BOXES)
+    if not (beyond := beyond & (rows.frames > rows.frames[0])).any():
+        return video, scene
+    end, every = int(rows.frames[beyond][0]), video.video.tubelets
+    relations = tuple(
+        replace(relation, end_frame=min(relation.end_frame, end))
+        for relation in video.relations
+        if relation.start_frame < end
+    )
+    tracked = replace(video.video, tubelets=every.take(every.frames < end))
+    cut = replace(scene, tubelets=rows.take(rows.frames < end))
+    return replace(video, video=tracked, relations=relations), cut
+
+
 def views(videos: Videos) -> Iterator[View]:
     for number, (source, video) in enumerate(videos):
         clean = source.scene(video)
         if not len(clean.tubelets):
             continue
+        video, clean = _first_window(video, clean)
         for copy in range(1 + _NOISY_COPIES):
             rng = np.random.default_rng([number, copy])
             scene, true_ids = add_noise(clean, source.classes, rng) if copy else (clean, None)

@@ -7,9 +7,11 @@ from torch.nn import functional
 
 from vidgraph.models.layers import feed_forward, tensor_like
 
+_SHORT = 16
 
-class Sequences:
-    """Says which tokens attend to each other. Only attention itself sees any padding."""
+
+class _PaddedSequences:
+    """Sequences that are padded to one length."""
 
     def __init__(self, sequence_of_token: np.ndarray, reference: Tensor) -> None:
         _, sequence, lengths = np.unique(sequence_of_token, return_inverse=True, return_counts=True)
@@ -22,7 +24,6 @@ class Sequences:
         self.mask = tensor_like(present, reference)[:, None, None, :]
 
     def attend(self, projected: Tensor, heads: int, dropout: float) -> Tensor:
-        """`projected` is (tokens, 3 * width): queries, keys and values."""
         padded = projected.new_zeros(self.count * self.longest, projected.shape[1])
         padded.index_copy_(0, self.slots, projected)
         query, key, value = padded.view(self.count, self.longest, 3, heads, -1).permute(
@@ -30,6 +31,33 @@ class Sequences:
         )
         mixed = functional.scaled_dot_product_attention(query, key, value, self.mask, dropout)
         return mixed.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.slots)
+
+
+class Sequences:
+    """Says which tokens attend to each other. Only attention itself sees any padding.
+
+    Long sequences are padded apart from short ones, since in a crowd one large box is near to all.
+    """
+
+    def __init__(self, sequence_of_token: np.ndarray, reference: Tensor) -> None:
+        _, sequence, lengths = np.unique(sequence_of_token, return_inverse=True, return_counts=True)
+        sizes = np.ceil(np.log2(np.maximum(lengths, _SHORT)))[sequence]
+        members = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+        self._groups = [
+            (tensor_like(rows, reference), _PaddedSequences(sequence[rows], reference))
+            for rows in members
+        ]
+        self._places = tensor_like(np.argsort(np.concatenate(members)), reference)
+
+    def attend(self, projected: Tensor, heads: int, dropout: float) -> Tensor:
+        """`projected` is (tokens, 3 * width): queries, keys and values."""
+        if len(self._groups) == 1:
+            return self._groups[0][1].attend(projected, heads, dropout)
+        mixed = [
+            group.attend(projected.index_select(0, rows), heads, dropout)
+            for rows, group in self._groups
+        ]
+        return torch.cat(mixed).index_select(0, self._places)
 
 
 class AttentionLayer(nn.Module):
