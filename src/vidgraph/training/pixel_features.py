@@ -13,7 +13,8 @@ from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.frames import VideoInfo
 from vidgraph.schemas.tracks import TrackedVideo, Tubelets
 from vidgraph.stages.track_files.vidvrd import write_labelled
-from vidgraph.training.stored import StoredVideos
+from vidgraph.store.snapshot import Snapshot
+from vidgraph.store.videos import StoredVideos
 
 
 class PixelFeatures:
@@ -82,7 +83,7 @@ def run_on_tracks(
         file.unlink()
     run(paths, out, config=load_config(config, tracks=tracks, update=True, retry_failed=True))
 
-    stored = StoredVideos(out)
+    stored = StoredVideos(Snapshot.open(out))
     by_path = {Path(entry.uri).resolve(): entry for entry in stored.entries.values()}
     entries = [by_path[path.resolve()] for path in paths]
     if faulty := [entry for entry in entries if entry.status != "done"]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from vidgraph.models.catalog import Checkpoint, find_checkpoints
 from vidgraph.schemas.config import Config, load_config
 from vidgraph.schemas.errors import UsageError, suggest
+from vidgraph.store.snapshot import Snapshot
+from vidgraph.store.videos import StoredVideos
 from vidgraph.training.datasets import Dataset
 from vidgraph.training.datasets.action_genome import ActionGenome
 from vidgraph.training.evaluate import outputs
@@ -14,7 +16,6 @@ from vidgraph.training.evaluate.action_genome import TASKS, score_task
 from vidgraph.training.evaluate.scorecard import FRAME_MIN_SCORE, Figures
 from vidgraph.training.evaluate.spans import score_file, score_outputs
 from vidgraph.training.evaluate.splits import Split, choose_split
-from vidgraph.training.stored import StoredVideos
 
 __all__ = ["evaluate"]
 
@@ -52,7 +53,7 @@ def evaluate(
         )
     # What was named is opened before the data set is read, so that a typing error costs no time.
     checkpoints = find_checkpoints(config.models) if chose_models else ()
-    stored = StoredVideos(output) if output else None
+    stored = StoredVideos(Snapshot.open(output)) if output else None
     chosen = choose_split(dataset, split)
     about = {"dataset": dataset.name, "split": chosen.name, "videos": len(chosen.videos)}
     if not (chose_models or predictions or output):

@@ -21,10 +21,10 @@ from vidgraph.stages.relate import relate_video
 from vidgraph.stages.sampling import is_analysed
 from vidgraph.stages.supplied import sample_tracks
 from vidgraph.stages.track_files import TRACK_SUFFIXES, read_tracks
+from vidgraph.store.videos import StoredVideos
 from vidgraph.training.datasets.dataset import visible_files
 from vidgraph.training.evaluate.splits import check_length
 from vidgraph.training.pixel_features import at_size, run_on_tracks
-from vidgraph.training.stored import StoredVideos
 
 _TABLES = ("relations", "frame_relations")
 
