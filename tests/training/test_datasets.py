@@ -143,3 +143,22 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path):
     (root / "annotations/person_bbox.pkl").write_bytes(pickle.dumps([1, 2]))
     with pytest.raises(UsageError, match="not in Action Genome's layout"):
         _ = open_dataset(root).train
+
+
+def test_videos_of_one_name_go_to_their_own_splits_or_to_none(tmp_path, caplog):
+    for split in ("train", "test"):
+        write_document(tmp_path / split, "a", TRACKS, CHASE)
+    for file in (
+        "videos/Train/a.mp4",
+        "videos/test/a.mp4",
+        "videos/test/a.aac",
+        "b/1/a.mp4",
+        "b/2/a.mp4",
+    ):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).touch()
+    dataset = open_dataset(tmp_path)
+    assert dataset.train[0].video_path == tmp_path / "videos/Train/a.mp4"
+    assert dataset.test[0].video_path == tmp_path / "videos/test/a.mp4"
+    assert open_dataset(tmp_path, tmp_path / "b").train[0].video_path is None
+    assert "both fit a" in caplog.text

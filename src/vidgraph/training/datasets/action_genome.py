@@ -16,7 +16,7 @@ from vidgraph.schemas.frames import VideoInfo
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.schemas.vocabulary import normalise_name
 from vidgraph.stages.track_files.columns import assemble_tracks
-from vidgraph.training.datasets.dataset import Dataset, find_videos, subfolder
+from vidgraph.training.datasets.dataset import Dataset, VideoFiles, subfolder
 
 PERSON = "person"
 ATTENTION = ("looking_at", "not_looking_at", "unsure")
@@ -51,7 +51,7 @@ def open_annotations(root: Path, videos: Path | None) -> ActionGenome | None:
     folder = subfolder(root, "annotations") or root
     if not (folder / _OBJECTS_FILE).is_file() and not (folder / _PERSONS_FILE).is_file():
         return None
-    video_files = find_videos(root, videos)
+    video_files = VideoFiles(root, videos)
     splits = cache(lambda: _read(folder, video_files))
     return ActionGenome(
         root.name, lambda: splits()["train"], lambda: splits()["test"], (ATTENTION,), SPATIAL
@@ -102,7 +102,7 @@ def _load(path: Path) -> Any:
         raise UsageError(f"Cannot read {path}: {error}.") from error
 
 
-def _read(folder: Path, video_files: Mapping[str, Path]) -> dict[str, list[LabelledVideo]]:
+def _read(folder: Path, video_files: VideoFiles) -> dict[str, list[LabelledVideo]]:
     objects, persons = _load(folder / _OBJECTS_FILE), _load(folder / _PERSONS_FILE)
     frames: dict[tuple[str, str], list[list[_Box]]] = defaultdict(list)
     sizes, key = {}, None
@@ -120,7 +120,9 @@ def _read(folder: Path, video_files: Mapping[str, Path]) -> dict[str, list[Label
         for (split, key), own in frames.items():
             if len(own) >= _MIN_FRAMES:
                 video, relations = _assemble(key, own, *sizes[key])
-                splits[split].append(LabelledVideo(key, video, relations, video_files.get(key)))
+                splits[split].append(
+                    LabelledVideo(key, video, relations, video_files.find(key, folder))
+                )
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, VideoError) as error:
         place = f" at {key}" if key else ""
         raise UsageError(f"{folder} is not in Action Genome's layout{place}: {error!r}.") from error

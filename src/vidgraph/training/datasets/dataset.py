@@ -1,6 +1,8 @@
 """A data set of labelled videos, whatever its layout on disk."""
 
 import hashlib
+import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +11,12 @@ from pathlib import Path
 from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.errors import UsageError
 
-_NOT_VIDEOS = (".json", ".txt", ".csv", ".srt", ".vtt", ".xml", ".jpg", ".png")
+logger = logging.getLogger(__name__)
+
+_NOT_VIDEOS = (
+    *(".json", ".txt", ".csv", ".srt", ".vtt", ".xml", ".npy", ".npz", ".pkl"),
+    *(".jpg", ".jpeg", ".png", ".wav", ".mp3", ".m4a", ".aac", ".flac"),
+)
 
 
 @dataclass(frozen=True)
@@ -94,16 +101,34 @@ def visible_files(folder: Path) -> list[Path]:
     )
 
 
-def find_videos(root: Path, videos: Path | None) -> dict[str, Path]:
-    """Video files by stem: below `videos`, or else in the data set's `videos/` or `video/`."""
-    if videos is None:
-        folders = [path for name in ("videos", "video") if (path := subfolder(root, name))]
-    elif videos.expanduser().is_dir():
-        folders = [videos.expanduser()]
-    else:
-        raise UsageError(f"The folder of videos {videos} does not exist.")
-    files = (path for folder in folders for path in visible_files(folder))
-    return {path.stem: path for path in files if path.suffix.lower() not in _NOT_VIDEOS}
+class VideoFiles:
+    """The video files below `videos`, or else in the data set's `videos/` or `video/`."""
+
+    def __init__(self, root: Path, videos: Path | None) -> None:
+        if videos is None:
+            folders = [path for name in ("videos", "video") if (path := subfolder(root, name))]
+        elif videos.expanduser().is_dir():
+            folders = [videos.expanduser()]
+        else:
+            raise UsageError(f"The folder of videos {videos} does not exist.")
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        for path in (path for folder in folders for path in visible_files(folder)):
+            if path.suffix.lower() not in _NOT_VIDEOS:
+                self._by_stem[path.stem].append(path)
+
+    def find(self, stem: str, labels: Path) -> Path | None:
+        """Of several with this stem, the one whose folders are named like those of `labels`."""
+        files = self._by_stem.get(stem, [])
+        likeness = [len(_folder_names(path) & _folder_names(labels)) for path in files]
+        best = [path for path, n in zip(files, likeness, strict=True) if n == max(likeness)]
+        if best and best[0].parent != best[-1].parent:
+            logger.warning("%s and %s both fit %s, so neither is used.", best[0], best[-1], stem)
+            return None
+        return best[0] if best else None
+
+
+def _folder_names(path: Path) -> set[str]:
+    return {name.lower() for name in path.absolute().parent.parts}
 
 
 def subfolder(parent: Path, *names: str) -> Path | None:

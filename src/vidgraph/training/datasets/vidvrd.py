@@ -1,7 +1,7 @@
 """Data sets with one JSON file per video: ImageNet-VidVRD, VidOR and the user's own."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.errors import UsageError, VideoError
 from vidgraph.stages.track_files.vidvrd import read_labelled
-from vidgraph.training.datasets.dataset import Dataset, find_videos, subfolder, visible_files
+from vidgraph.training.datasets.dataset import Dataset, VideoFiles, subfolder, visible_files
 
 _TRAIN_FOLDERS = ("train", "training")
 # VidOR withholds its test labels, so its figures are those of `validation`.
@@ -22,7 +22,7 @@ def open_splits(root: Path, videos: Path | None) -> Dataset | None:
     train, test = (_split_files(parent, names) for names in (_TRAIN_FOLDERS, _TEST_FOLDERS))
     if not train and not test:
         return None
-    video_files = find_videos(root, videos)
+    video_files = VideoFiles(root, videos)
     return Dataset(root.name, partial(_read, train, video_files), partial(_read, test, video_files))
 
 
@@ -30,9 +30,7 @@ def open_flat(root: Path, videos: Path | None) -> Dataset | None:
     """All JSON files below `root` as one split, if there are any."""
     files = _json_files(root)
     return (
-        Dataset(root.name, partial(_read, files, find_videos(root, videos)), None)
-        if files
-        else None
+        Dataset(root.name, partial(_read, files, VideoFiles(root, videos)), None) if files else None
     )
 
 
@@ -45,7 +43,7 @@ def _json_files(folder: Path) -> list[Path]:
     return [path for path in visible_files(folder) if path.suffix.lower() == ".json"]
 
 
-def _read(files: Sequence[Path], video_files: Mapping[str, Path]) -> list[LabelledVideo]:
+def _read(files: Sequence[Path], video_files: VideoFiles) -> list[LabelledVideo]:
     videos = []
     for path in files:
         try:
@@ -54,7 +52,7 @@ def _read(files: Sequence[Path], video_files: Mapping[str, Path]) -> list[Labell
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
         except VideoError as error:
             raise UsageError(str(error)) from error
-        video_path = video_files.get(path.stem) or video_files.get(video.name)
+        video_path = video_files.find(path.stem, path) or video_files.find(video.name, path)
         videos.append(replace(video, video_path=video_path))
     for name, count in Counter(video.name for video in videos).most_common(1):
         if count > 1:
