@@ -3,6 +3,7 @@ import io
 import json
 import lzma
 import tarfile
+import tracemalloc
 import zipfile
 from collections import defaultdict
 
@@ -178,3 +179,24 @@ def test_the_reference_predictions_give_the_official_figures(data_folder):
     official = {"mAP": 16.12499, "R@50": 10.2999, "R@100": 12.92658}
     official |= {"P@1": 71.0, "P@5": 49.1, "P@10": 38.61091}
     assert summarise(scores) == pytest.approx(official, abs=0.001)
+
+
+def test_short_tracks_of_a_long_video_cost_only_their_own_frames():
+    starts = range(0, 100_000, 2000)
+    tracks = {
+        start + side: (label, dict.fromkeys(range(start, start + 10), box))
+        for start in starts
+        for side, (label, box) in DOG_AND_CAT.items()
+    }
+    # Each relation outlasts its tracks, whose last boxes are then held.
+    spans = [(start, "chase", start + 1, start, start + 20) for start in starts]
+    truth = labelled("long", tracks, spans, frame_count=100_000)
+    guesses = predictions(
+        *((*span[:4], span[3] + length, 0.5) for span in spans for length in (9, 10))
+    )
+    tracemalloc.start()
+    hits = score_video(truth, truth.video, guesses).hits
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert hits.tolist() == [False, True] * len(starts)
+    assert peak_bytes < 4 << 20

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.boxes import box_area, intersection_area
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.track_files.predictions import PredictedRelation, Trajectories
@@ -68,10 +68,23 @@ class _RunningSum:
         return self._sums.item(high) - self._sums.item(low) if low < high else 0.0
 
 
-def _tubes_of(video: TrackedVideo) -> Callable[[int], _Tube]:
+def _tubes_of(
+    video: TrackedVideo, relations: Iterable[LabelledRelation] = ()
+) -> Callable[[int], _Tube]:
+    """A tube covers its track and its `relations`, and not the whole of a long video."""
     trajectories = Trajectories(video.tubelets)
-    frames = np.arange(max([video.info.frame_count, *(track.end_frame for track in video.tracks)]))
-    return lambda track_id: _Tube(0, trajectories.boxes(track_id, frames))
+    spans = {track.track_id: (track.start_frame, track.end_frame) for track in video.tracks}
+    frame_count = max([video.info.frame_count, *(end for _, end in spans.values())])
+    for relation in relations:
+        for track_id in (relation.subject_id, relation.object_id):
+            start, end = spans[track_id]
+            spans[track_id] = min(start, relation.start_frame), max(end, relation.end_frame)
+
+    def tube(track_id: int) -> _Tube:
+        start, end = spans[track_id]
+        return _Tube(start, trajectories.boxes(track_id, np.arange(start, min(end, frame_count))))
+
+    return tube
 
 
 def _labels_of(video: TrackedVideo) -> dict[int, str]:
@@ -91,12 +104,12 @@ class VideoScorer:
             subject, object_ = true_labels[relation.subject_id], true_labels[relation.object_id]
             self._by_triplet[subject, relation.predicate, object_].append(index)
         self._tube = tube = cache(tube)
-        self._true_tube = true_tube = cache(_tubes_of(truth.video))
+        self._true_tube = true_tube = cache(_tubes_of(truth.video, truth.relations))
         self._shared = cache(lambda own, true: tube(own).shared_volume(true_tube(true)))
 
     @classmethod
     def on_tracks(cls, truth: LabelledVideo, tracks: TrackedVideo) -> Self:
-        """For predictions whose ids are those of `tracks`, which give their labels and boxes."""
+        """For predictions within the spans of `tracks`, which give their labels and boxes."""
         return cls(truth, _labels_of(tracks), _tubes_of(tracks))
 
     def __call__(self, predictions: Predictions) -> VideoScore:
