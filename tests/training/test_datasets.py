@@ -1,5 +1,6 @@
 import pickle
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -162,3 +163,9 @@ def test_videos_of_one_name_go_to_their_own_splits_or_to_none(tmp_path, caplog):
     assert dataset.test[0].video_path == tmp_path / "videos/test/a.mp4"
     assert open_dataset(tmp_path, tmp_path / "b").train[0].video_path is None
     assert "both fit a" in caplog.text
+
+
+def test_a_large_data_set_holds_out_a_bounded_number_of_videos():
+    video = labelled("v", {}, frame_count=1)
+    kept, held_out = split_validation([replace(video, name=f"v{n}") for n in range(8000)])
+    assert 340 < len(held_out) < 460 and len(kept) == 8000 - len(held_out)

@@ -13,6 +13,7 @@ from vidgraph.schemas.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
+_MOST_HELD_OUT = 400  # calibration holds all their candidate spans
 _NOT_VIDEOS = (
     *(".json", ".txt", ".csv", ".srt", ".vtt", ".xml", ".npy", ".npz", ".pkl"),
     *(".jpg", ".jpeg", ".png", ".wav", ".mp3", ".m4a", ".aac", ".flac"),
@@ -63,14 +64,16 @@ def predicates_of(videos: Sequence[LabelledVideo]) -> tuple[str, ...]:
 def split_validation(
     videos: Sequence[LabelledVideo], share: float = 0.15, seed: int = 0
 ) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
-    """Training and validation videos, by a hash of the name, so that new videos move no old one.
+    """Training and validation videos, by a hash of the name, so that a split changes little.
 
-    Of two or more videos, each side gets at least one, unless `share` is 0.
+    Of two or more videos, each side gets at least one, unless `share` is 0. Of a large data set,
+    only about `_MOST_HELD_OUT` are held out.
     """
     digests = (hashlib.sha256(f"{seed}/{video.name}".encode()).digest() for video in videos)
     draws = [int.from_bytes(digest[:6]) / 2**48 for digest in digests]
     if share <= 0 or len(videos) < 2:
         return list(videos), []
+    share = min(share, _MOST_HELD_OUT / len(videos))
     lowest, highest = min(draws), max(draws)
     held_out = [draw == lowest or draw < min(share, highest) for draw in draws]
     return (
