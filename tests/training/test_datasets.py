@@ -147,6 +147,7 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path):
 
 
 def test_videos_of_one_name_go_to_their_own_splits_or_to_none(tmp_path, caplog):
+    tmp_path /= "test"  # a folder above the data set may be named like a split
     for split in ("train", "test"):
         write_document(tmp_path / split, "a", TRACKS, CHASE)
     for file in (

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -121,17 +121,18 @@ class VideoFiles:
 
     def find(self, stem: str, labels: Path) -> Path | None:
         """Of several with this stem, the one whose folders are named like those of `labels`."""
-        files = self._by_stem.get(stem, [])
-        likeness = [len(_folder_names(path) & _folder_names(labels)) for path in files]
-        best = [path for path, n in zip(files, likeness, strict=True) if n == max(likeness)]
+        wanted = _folder_names(labels)
+        shared = {p: (_folder_names(p) & wanted).total() for p in self._by_stem.get(stem, ())}
+        most = max(shared.values(), default=0)
+        best = [path for path, count in shared.items() if count == most]
         if best and best[0].parent != best[-1].parent:
             logger.warning("%s and %s both fit %s, so neither is used.", best[0], best[-1], stem)
             return None
         return best[0] if best else None
 
 
-def _folder_names(path: Path) -> set[str]:
-    return {name.lower() for name in path.absolute().parent.parts}
+def _folder_names(path: Path) -> Counter[str]:
+    return Counter(name.lower() for name in path.absolute().parent.parts)
 
 
 def subfolder(parent: Path, *names: str) -> Path | None:
