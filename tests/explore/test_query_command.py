@@ -3,10 +3,12 @@ import io
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pyarrow.parquet as pq
 import pytest
-from support.corpora import FORMULA, MARKUP, ODD_NAME
+from support.corpora import FORMULA, MARKUP, ODD_NAME, PARK, video_tables
+from support.outputs import write_output
 
 from vidgraph.explore.times import format_time, parse_time
 
@@ -33,6 +35,35 @@ def test_no_match_is_an_empty_result(cli, sample_out):
     assert cli("query", sample_out, "dog ride *") == (0, "", "Nothing matches.\n")
     assert json.loads(cli("query", sample_out, "dog ride *", "--json")[1]) == []
     assert len(cli("query", sample_out, "dog ride *", "--csv")[1].splitlines()) == 1
+
+
+def test_no_match_names_what_the_corpus_lacks(cli, tmp_path):
+    tables = video_tables("v", "/v.mp4", PARK[:2], [(0, "chase", 1, 0, 1, 1)])
+    out = write_output(tmp_path / "out", [tables], checkpoints=["social-fabric"])
+    assert "labelled zebra. The labels found are dog, person." in cli("query", out, "zebra * *")[2]
+    assert "No relation has the predicate ride." in cli("query", out, "* ride *")[2]
+    bare = write_output(tmp_path / "bare", [video_tables("v", "/v.mp4", PARK)])
+    assert cli("query", bare) == (0, "", "Nothing matches. This output has no relations.\n")
+
+
+def test_a_star_that_the_shell_expanded_is_explained(cli, sample_out, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "videos").mkdir()
+    assert "Quote the pattern" in cli("query", sample_out, "person", "ride", "videos")[2]
+    assert "Unknown label" in cli("query", sample_out, "person", "ride", "bicycel")[2]
+
+
+def test_the_usual_spellings_of_flags_work(cli, sample_out, tmp_path):
+    assert cli("--version") == (0, f"vidgraph {version('vidgraph')}\n", "")
+    assert cli("run", "-h") == cli("run", "--help")
+    assert cli("query", sample_out, "--out", tmp_path / "rows.csv")[0] == 0
+    assert (tmp_path / "rows.csv").is_file()
+    assert "does not exist" in cli("run", tmp_path / "gone", "--output", tmp_path / "out")[2]
+
+
+def test_export_to_csv_points_to_query(cli, sample_out, tmp_path):
+    status, _, error = cli("export", sample_out, "--format", "csv", "-o", tmp_path / "rows.csv")
+    assert status == 2 and "vidgraph query OUT -o relations.csv" in error
 
 
 def test_json_is_strict_and_keeps_text_as_it_is(cli, sample_out):

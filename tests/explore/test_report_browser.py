@@ -98,6 +98,15 @@ def test_without_pixels_the_page_still_plays(page, sample_url):
     expect(page.locator("#lanes b")).to_have_text(["larger"])
 
 
+def test_a_video_that_starts_without_relations_opens_at_its_best_one(page, tmp_path):
+    relations = [(0, "watch", 1, 1, 2, 0.5), (0, "chase", 1, 3, 4, 0.9)]
+    out = write_output(tmp_path / "out", [video_tables("v", "/v.mp4", PARK, relations)])
+    page.goto(vidgraph.open(out).report(tmp_path / "report").as_uri())
+    page.click(".card")
+    expect(page.locator("#clock")).to_have_text("0:03.0 / 0:04.0")
+    expect(page.locator("#graph .predicate text")).to_have_text(["chase"])
+
+
 def white_block(page):
     """Where the browser really shows the filmed block, in pixels of the stage."""
     page.click("#boxes")

@@ -29,9 +29,9 @@ def run_demo(out: str) -> bool:
     if not summary.ok:
         return False
     corpus = open_corpus(out)
-    best: dict[tuple[int, str, int], dict] = {}
-    for row in corpus.query("* * *").to_pylist():  # both models may find the same triplet
-        best.setdefault((row["subject_id"], row["predicate"], row["object_id"]), row)
+    best: dict[tuple[str, str, str], dict] = {}
+    for row in corpus.query("* * *").to_pylist():  # a row of cars repeats one triplet many times
+        best.setdefault((row["subject"], row["predicate"], row["object"]), row)
     print("The best relations in ten seconds of street scenes, actions first:\n")
     for row in list(best.values())[:_RELATIONS_SHOWN]:
         subject, object_ = (f"{row[role]} #{row[f'{role}_id']}" for role in ("subject", "object"))

@@ -1,6 +1,7 @@
 """`vidgraph query`, `search`, `render`, `report` and `export`."""
 
 import math
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ app = typer.Typer()
 
 _SEARCH_HITS = 10
 _LIKE_EXAMPLES = 3
+_OUTPUT = ("--output", "--out", "-o")
 
 Out = Annotated[str, Argument(metavar="OUT", help="A folder that `vidgraph run` wrote.")]
 Videos = Annotated[
@@ -24,9 +26,7 @@ Json = Annotated[bool, Option("--json", help="Print an array of rows.")]
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 RowsFile = Annotated[
     str | None,
-    Option(
-        "--output", "-o", metavar="FILE", help="Write to a .json, .jsonl, .csv or .parquet file."
-    ),
+    Option(*_OUTPUT, metavar="FILE", help="Write to a .json, .jsonl, .csv or .parquet file."),
 ]
 Clips = Annotated[str | None, Option(metavar="DIR", help="Also cut a clip for each row.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
@@ -91,11 +91,25 @@ def query(
         model,
     )
     if sql is None:
-        results.show_hits(corpus.patterns.run(patterns or [], filters, results.rows_needed))
+        texts = patterns or []
+        try:
+            hits = corpus.patterns.run(texts, filters, results.rows_needed)
+        except UsageError:
+            if _lists_working_folder(texts):
+                raise UsageError(
+                    'The shell replaced * with file names. Quote the pattern: "person ride *"'
+                ) from None
+            raise
+        results.show_hits(hits, lambda: corpus.patterns.explain_no_match(texts))
     elif patterns or filters != Filters():
         raise UsageError("--sql takes no pattern or filter. Write them into its WHERE clause.")
     else:
         results.show_rows(corpus.database.stream_sql(sql))
+
+
+def _lists_working_folder(arguments: list[str]) -> bool:
+    names = {path.name for path in Path().iterdir() if not path.name.startswith(".")}
+    return bool(names) and names <= set(arguments)
 
 
 @app.command()
@@ -149,7 +163,7 @@ def search(
 def render(
     out: Out,
     video: Annotated[str, Argument(metavar="VIDEO", help="An id, a path or a file name.")],
-    output: Annotated[str, Option("--output", "-o", metavar="FILE.mp4", help="The file to write.")],
+    output: Annotated[str, Option(*_OUTPUT, metavar="FILE.mp4", help="The file to write.")],
     start: Start = None,
     end: End = None,
     relations: Annotated[int, Option(min=0, max=20, help="How many to show at once.")] = 3,
@@ -180,7 +194,7 @@ def render(
 @app.command()
 def report(
     out: Out,
-    output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    output: Annotated[str, Option(*_OUTPUT, metavar="DIR", help="The folder to write.")],
     media: Annotated[
         str,
         Option(help="Which videos to put in it: auto (up to 200, or 2 GB), all or none."),
@@ -206,8 +220,7 @@ def export(
     output: Annotated[
         str,
         Option(
-            "--output",
-            "-o",
+            *_OUTPUT,
             metavar="PATH",
             help="A file; for mot, graphml and webvtt, also a folder.",
         ),

@@ -66,14 +66,17 @@ class Results:
         # One more than is shown tells whether there are more.
         self.rows_needed = _SHORT_LIST + 1 if self._is_short else limit
 
-    def show_hits(self, rows: pa.RecordBatchReader) -> None:
-        self._show(rows, self._hit_lines)
+    def show_hits(self, rows: pa.RecordBatchReader, why_none: Callable[[], str] = str) -> None:
+        self._show(rows, self._hit_lines, why_none)
 
     def show_rows(self, rows: pa.RecordBatchReader) -> None:
         self._show(rows, _plain_lines)
 
     def _show(
-        self, rows: pa.RecordBatchReader, lines: Callable[[pa.Table], list[list[str]]]
+        self,
+        rows: pa.RecordBatchReader,
+        lines: Callable[[pa.Table], list[list[str]]],
+        why_none: Callable[[], str] = str,
     ) -> None:
         if self._limit is None:
             self._write(rows)
@@ -89,7 +92,7 @@ class Results:
         elif len(table):
             _print_columns(lines(table))
         else:
-            remark("Nothing matches.")
+            remark(f"Nothing matches. {why_none()}".strip())
         if self._is_short and found > _SHORT_LIST:
             remark(f"These are the first {_SHORT_LIST}. Pass --limit for more.")
         if self._clips is not None and len(table):

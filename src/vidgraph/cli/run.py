@@ -7,12 +7,14 @@ from typer import Argument, Option
 
 app = typer.Typer()
 
+_OUT = ("--out", "--output", "-o")
+
 
 @app.command()
 def run(
     out: Annotated[
         str,
-        Option("--out", "-o", metavar="OUT", help="The output folder, or an s3:// or gs:// URI."),
+        Option(*_OUT, metavar="OUT", help="The output folder, or an s3:// or gs:// URI."),
     ],
     inputs: Annotated[
         list[str] | None,
@@ -45,7 +47,7 @@ def run(
         str | None, Option(help="For the I3D features: kinetics, inflated or a file.")
     ] = None,
     min_score: Annotated[
-        float | None, Option(help="Lowest score of a relation written, from 0 to 1.")
+        float | None, Option(help="Lowest score of a relation written, from 0 to 1. [default: 0.3]")
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu or cuda. [default: auto]")] = None,
     address: Annotated[str | None, Option(help="A Ray cluster to join: auto or HOST:PORT.")] = None,
@@ -91,9 +93,7 @@ def run(
 
 @app.command()
 def demo(
-    out: Annotated[
-        str, Option("--out", "-o", metavar="OUT", help="The output folder.")
-    ] = "vidgraph-demo",
+    out: Annotated[str, Option(*_OUT, metavar="OUT", help="The output folder.")] = "vidgraph-demo",
 ) -> None:
     """Run a sample clip and print its relations."""
     from vidgraph.cli.demo import run_demo

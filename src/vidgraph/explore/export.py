@@ -159,6 +159,8 @@ def export(
 ) -> Path:
     name = re.sub(r"[\s\-_]", "", format_name.lower())
     name = _OTHER_NAMES.get(name, name)
+    if name in ("csv", "parquet"):
+        raise UsageError(f"For {format_name}, use `vidgraph query OUT -o relations.{name}`.")
     if name not in (known := [*_ONE_FILE, *_FILE_PER_VIDEO]):
         raise UsageError(f"Unknown format {format_name!r}. {suggest(name, known)}")
     videos = [v for v in corpus.videos.load(corpus.videos.select(video)) if v.status != "failed"]

@@ -6,16 +6,19 @@ Names may hold spaces, so a pattern is cut into its terms by the words that are 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from fnmatch import fnmatchcase
 from itertools import combinations, pairwise
 
-from vidgraph.schemas.errors import UsageError, suggest
+from vidgraph.explore.word_forms import USUAL_LABELS, base_forms, parts_of
+from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.vocabulary import normalise_name, predicate_kind
 
 MAX_WORDS = 24
 ROLES = ("subject", "predicate", "object")
 ANYWHERE = "anywhere"
+_LIKENESS_OF_A_TYPO = 0.7
+_NAMES_SHOWN = 12
 _SHORT_FORMS = (("subject", "predicate"), ("predicate", "object"), ("subject", "object"))
 
 
@@ -143,6 +146,13 @@ def _spell(reading: _Reading) -> str:
 
 def _explain(text: str, readings: Sequence[_Reading], vocabulary: Vocabulary) -> UsageError:
     """Name the unknown word in the reading that comes nearest to making sense."""
+    if re.match(r"\s*(select|from|with)\s", text, re.IGNORECASE):
+        return UnknownWordError(f"{text!r} is no pattern. For SQL, use --sql, or `sql` in Python.")
+    parts = parts_of(vocabulary.words(ANYWHERE))
+    for word in re.findall(r"(?<![?\w])\w+", text.lower()):
+        usual = [USUAL_LABELS[form] for form in base_forms(word) if form in USUAL_LABELS]
+        if word not in parts and usual and usual[0] in vocabulary.labels:
+            return _unknown("label", word, text, f"Did you mean {usual[0]!r}?")
     known = {role: vocabulary.words(role) for role in (*ROLES, ANYWHERE)}
     verbs = {n.partition("_")[0] for n in vocabulary.predicates if predicate_kind(n) == "action"}
     known["predicate"] |= verbs
@@ -168,5 +178,23 @@ def _explain(text: str, readings: Sequence[_Reading], vocabulary: Vocabulary) ->
     nearest = [found for found in candidates if sum(length for *_, length in found) == fewest]
     role, word, _ = min(nearest[:20], key=distance)[0]
     what = {"predicate": "predicate", ANYWHERE: "word"}.get(role, "label")
-    hint = suggest(word, known[role])
-    return UnknownWordError(f"Unknown {what} {word!r} in the pattern {text!r}. {hint}".strip())
+    return _unknown(what, word, text, _hint(word, role, known[role]))
+
+
+def _unknown(what: str, word: str, text: str, hint: str) -> UsageError:
+    return UnknownWordError(f"Unknown {what} {word!r} in the pattern {text!r}. {hint}")
+
+
+def _hint(word: str, role: str, known: frozenset[str]) -> str:
+    """The nearest name is no help unless it is near: to `tent`, that may be `elephant`."""
+    if longer := [name for name in sorted(known) if word in name.split("_")]:
+        return f"These names have it: {list_names(longer)}."
+    if nearest := get_close_matches(word, sorted(known), n=1, cutoff=_LIKENESS_OF_A_TYPO):
+        return f"Did you mean {nearest[0]!r}?"
+    column = "predicate FROM relations" if role == "predicate" else "label FROM tracks"
+    return f'To list those found: --sql "SELECT DISTINCT {column}"'
+
+
+def list_names(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -17,8 +18,10 @@ from vidgraph.explore.patterns import (
     Pattern,
     UnknownWordError,
     Vocabulary,
+    list_names,
     parse_pattern,
 )
+from vidgraph.explore.word_forms import parts_of, uninflect
 from vidgraph.schemas.errors import UsageError, suggest
 from vidgraph.schemas.vocabulary import KINDS
 
@@ -198,22 +201,44 @@ class PatternQueries:
     def run(
         self, texts: Sequence[str], filters: Filters, limit: int | None
     ) -> pa.RecordBatchReader:
+        if limit is not None and limit < 0:
+            raise UsageError(f"The limit must be 0 or more, not {limit}.")
+        patterns = self._parse_all(texts) or [()]
+        sql, values = build_query(patterns, filters, limit and min(limit, 2**62))
+        return self._database.stream(sql, ["relations", "videos"], values)
+
+    def explain_no_match(self, texts: Sequence[str]) -> str:
+        """Names what the patterns ask for and the corpus lacks. Empty if it lacks none of it."""
+        if not self._in_corpus.predicates:
+            return "This output has no relations."
+        for pattern in self._parse_all(texts):
+            for term in pattern:
+                if term.names and not term.names & self._in_corpus.words(term.role):
+                    asked = list_names(sorted(term.names))
+                    if term.names <= self._known_to_models.predicates:
+                        return f"No relation has the predicate {asked}."
+                    found = list_names(sorted(self._in_corpus.labels))
+                    return f"No track is labelled {asked}. The labels found are {found}."
+        return ""
+
+    def _parse_all(self, texts: Sequence[str]) -> list[Pattern]:
         if len(texts) > 1 and all(len(text.split()) == 1 for text in texts):
             texts = [" ".join(texts)]  # one pattern, typed without quotes
         if len(texts) > MAX_PATTERNS:
             raise UsageError(f"A query joins up to {MAX_PATTERNS} patterns, not {len(texts)}.")
-        if limit is not None and limit < 0:
-            raise UsageError(f"The limit must be 0 or more, not {limit}.")
-        patterns = [self._parse(text) for text in texts] or [()]
-        sql, values = build_query(patterns, filters, limit and min(limit, 2**62))
-        return self._database.stream(sql, ["relations", "videos"], values)
+        return [self._parse(text) for text in texts]
 
     def _parse(self, text: str) -> Pattern:
-        try:
+        with suppress(UnknownWordError):
             return parse_pattern(text, self._in_corpus)
+        # A word that the models know is no mistake: it has no match in this corpus.
+        known = self._known_to_models
+        try:
+            return parse_pattern(text, known)
         except UnknownWordError:
-            # A word that the models know is no mistake: it has no match in this corpus.
-            return parse_pattern(text, self._known_to_models)
+            if (plain := uninflect(text, parts_of(known.words(ANYWHERE)))) == text:
+                raise
+        return self._parse(plain)
 
     @cached_property
     def _in_corpus(self) -> Vocabulary:

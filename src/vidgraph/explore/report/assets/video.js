@@ -59,5 +59,6 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Escape" && picked) pick(picked, false);
 });
 applyFilter();
-// Arriving with a filter, start where its best match does.
-player.seek(filter.text && listed.length ? listed[0].start : 0);
+// Start at the best relation, unless there is no filter and the first frame has something to show.
+const opensEmpty = !listed.some((relation) => relation.start < 0.002);
+player.seek((filter.text || opensEmpty) && listed.length ? listed[0].start : 0);
