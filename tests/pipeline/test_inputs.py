@@ -129,6 +129,15 @@ def test_track_files_are_matched_by_stem_and_then_by_folder():
     }
 
 
+def test_a_video_does_not_get_the_tracks_of_its_namesake():
+    touch("in/cam1/video.mp4", "in/cam2/video.mp4", "in/cam2/video.mkv", "t/cam2/video.txt")
+
+    first, *others = find("in", tracks="t")
+
+    assert "belongs to" in first.problem
+    assert [os.path.relpath(video.tracks.uri) for video in others] == ["t/cam2/video.txt"] * 2
+
+
 def test_text_tracks_alone_need_their_videos():
     touch("t/a.txt")
 

@@ -108,6 +108,18 @@ def test_changing_the_models_decodes_nothing(tracked_video, out, tmp_path, quick
     assert select(out, "frame_relations")
 
 
+def test_tracks_from_another_folder_need_an_update(tracked_video, out, tmp_path):
+    settings = {"models": "none", "features": "none", "progress": False}
+    other = write_tracks(
+        tmp_path / "other" / "square.json", 1, frames=50, fps=25, width=160, height=96
+    ).parent
+    vidgraph.run(tracked_video, out, tracks=tmp_path / "tracks", **settings)
+
+    with pytest.raises(VidgraphError, match="was run with the tracks"):
+        vidgraph.run(tracked_video, out, tracks=other, **settings)
+    assert vidgraph.run(tracked_video, out, tracks=other, update=True, **settings).processed == 1
+
+
 def test_tracks_give_the_same_boxes_with_and_without_their_video(tracked_video, out, tmp_path):
     write_video(tmp_path / "videos" / "untracked.mp4", moving_square(5))
     settings = {"tracks": tmp_path / "tracks", "models": "none", "features": "motion"}

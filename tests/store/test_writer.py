@@ -112,6 +112,20 @@ def test_a_kill_at_any_file_operation_leaves_the_old_or_the_new(tmp_path, monkey
     assert old in seen and old | change in seen
 
 
+def test_a_kill_before_the_first_manifest_does_not_block_the_next_run(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(writer, "write_manifest", lambda *_: 1 / 0)
+        write(tmp_path, [])
+
+    write(tmp_path, [{"a": (1, 1.0)}])
+    assert contents(tmp_path) == {"a": (1, 1.0)}
+
+    (tmp_path / manifest.MANIFEST_NAME).unlink()
+    shutil.rmtree(tmp_path / "features")
+    with pytest.raises(UsageError, match="not a vidgraph output"):
+        Writer(tmp_path)
+
+
 def test_a_snapshot_does_not_see_later_commits(tmp_path):
     write_output(tmp_path, [video("a")])
     snapshot = Snapshot.open(tmp_path)

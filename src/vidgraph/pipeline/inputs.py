@@ -79,7 +79,7 @@ def find_videos(
         return _videos_from_tracks(track_files)
     lister = Lister(VIDEO_SUFFIXES, out, buckets)
     found = _once_each(chain(*(_open_input(text, lister) for text in inputs), _unreadable(lister)))
-    videos = map(TrackIndex(track_files).attach, found) if track_files else found
+    videos = TrackIndex(track_files).attach_all(found) if track_files else found
     if (first := next(videos, None)) is None:
         shown = ", ".join(map(public_uri, inputs[:3]))
         raise UsageError(
@@ -216,7 +216,20 @@ class TrackIndex:
             for length in range(1, len(steps) + 1):
                 self._by_tail[steps[:length]].append(file)
 
-    def attach(self, video: Video) -> Video:
+    def attach_all(self, videos: Iterable[Video]) -> Iterator[Video]:
+        """`a/clip.json` is not for `b/clip.mp4` if there is an `a/clip.mp4`."""
+        attached = list(map(self._attach, videos))
+        best: dict[str, Video] = {}
+        for video in attached:
+            if video.tracks:
+                best[video.tracks.uri] = max(best.get(video.tracks.uri, video), video, key=_fit)
+        for video in attached:
+            if video.tracks and _fit(video) < _fit(owner := best[video.tracks.uri]):
+                problem = f"Its only track file, {video.tracks.uri}, belongs to {owner.uri}."
+                video = Video(video.video_id, video.uri, problem=problem)
+            yield video
+
+    def _attach(self, video: Video) -> Video:
         if video.problem:
             return video
         steps = _steps_up(video.uri)
@@ -232,6 +245,12 @@ class TrackIndex:
             else f"--tracks has no file named {stem} with an ending {', '.join(TRACK_SUFFIXES)}."
         )
         return Video(video.video_id, video.uri, problem=problem)
+
+
+def _fit(video: Video) -> int:
+    """How many of the folders around a video and its track file have the same names."""
+    folders = zip(*(_steps_up(file.uri)[1:] for file in video.files), strict=False)
+    return len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
 
 
 def _steps_up(uri: str) -> tuple[str, ...]:

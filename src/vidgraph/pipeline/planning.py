@@ -13,6 +13,10 @@ from vidgraph.store.ledger import Entry
 from vidgraph.store.writer import Writer
 
 
+def _folder_of(uri: str) -> str:
+    return uri.rpartition("/")[0]
+
+
 class Plan:
     """Refuses settings that would mix with the output folder's. It changes nothing.
 
@@ -79,7 +83,19 @@ class Plan:
                         f"{self._writer.folder.shown} has an unfinished --update. Repeat that "
                         "command to finish it, or add --update to this one to give it up."
                     )
+                self._refuse_other_tracks(video)
                 yield Work(video)
+
+    def _refuse_other_tracks(self, video: Video) -> None:
+        entry = self._earlier.get(video.video_id)
+        if self._recipe.config.update or not entry or entry.status == "failed" or not video.tracks:
+            return
+        if _folder_of(entry.tracks_uri or "") != _folder_of(video.tracks.uri):
+            raise UsageError(
+                f"Cannot resume {self._writer.folder.shown}: {video.uri} was run with the tracks "
+                f"{entry.tracks_uri}, this run has {video.tracks.uri}. Restore --tracks, or pass "
+                "--update."
+            )
 
     def _stands(self, entry: Entry | None, video: Video) -> bool:
         """Whether a stored result still counts. One whose file has gone away always does."""

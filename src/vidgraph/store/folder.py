@@ -18,7 +18,7 @@ from vidgraph.store.filesystems import (
     public_uri,
     resolve_uri,
 )
-from vidgraph.store.manifest import MANIFEST_NAME, PRIVATE_FOLDER, Manifest
+from vidgraph.store.manifest import MANIFEST_NAME, PRIVATE_FOLDER, SCHEMA_PART, Manifest
 
 _STAGED_FOLDER = f"{PRIVATE_FOLDER}/update/"
 _STAGED_SUFFIX = ".staged"
@@ -57,7 +57,11 @@ class OutputFolder:
         if self.filesystem.get_file_info(self.root).type == fs.FileType.File:
             raise UsageError(f"{self.shown} is a file. The output needs a folder.")
         names = [entry.base_name for entry in self._list(self.root, recursive=False)]
-        if MANIFEST_NAME not in names and not all(map(_HARMLESS.fullmatch, names)):
+        if MANIFEST_NAME in names:
+            return
+        if PRIVATE_FOLDER in names and "videos" in names and self._has_no_rows("videos"):
+            names.remove("videos")  # of a run that was killed before its first manifest
+        if not all(map(_HARMLESS.fullmatch, names)):
             raise UsageError(
                 f"{self.shown} is not empty and is not a vidgraph output. "
                 "Choose a new or empty folder."
@@ -90,6 +94,10 @@ class OutputFolder:
                 with suppress(OSError):  # a table that is gone leaves no empty folder
                     for folder in Path(path).parents[:-1]:
                         Path(self.root, folder).rmdir()
+
+    def _has_no_rows(self, table: str) -> bool:
+        entries = self._list(self.path(table), recursive=False)
+        return all(e.base_name.startswith((".", f"part-{SCHEMA_PART:06d}-")) for e in entries)
 
     def _own_files(self) -> set[str]:
         entries = self._list(self.root, recursive=False)
