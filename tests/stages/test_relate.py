@@ -165,3 +165,15 @@ def test_one_frame_with_degenerate_boxes_gives_finite_scores():
     )
     scores = [row["score"] for row in tables_of(scene, min_score=0)["frame_relations"]]
     assert scores and np.isfinite(scores).all()
+
+
+def test_a_weaker_copy_of_a_track_gets_lower_scores():
+    scene = make_scene([*RIDER, ("person", (565, 155, 705, 530), (60, 0))], score=0.9)
+    tracks = (*scene.tracks[:2], replace(scene.tracks[2], score=0.85))
+    rows = tables_of(replace(scene, tracks=tracks), min_score=0)["relations"]
+    rides = {
+        r["subject_id"]: r["score"]
+        for r in reversed(rows)
+        if r["predicate"] == "ride" and r["object_id"] == 1
+    }
+    assert rides[2] < rides[0] / 2

@@ -50,7 +50,7 @@ def location_features(
     scene: Scene, boxes: BoxRows, subjects: np.ndarray, objects: np.ndarray, runs: np.ndarray
 ) -> np.ndarray:
     """(P, 42): the motion feature of the Social Fabric paper."""
-    pixel = 1 / np.float32([scene.info.width, scene.info.height])
+    pixel = 1 / np.array([scene.info.width, scene.info.height], np.float32)
     corners = boxes.unit_xyxy
     size = np.maximum(corners[:, 2:] - corners[:, :2], 0) + pixel
     area = size.prod(axis=1, keepdims=True)
@@ -111,7 +111,9 @@ class Geometry:
         own = shared - _group_means(shared, frames)
         features = [
             corners * 2 - 1,
-            np.exp(-50 * np.abs(corners - np.float32([0, 0, 1, 1]))),  # cut off by the border
+            np.exp(
+                -50 * np.abs(corners - np.array([0, 0, 1, 1], np.float32))
+            ),  # cut off by the border
             self._log_size / 2 + 0.7,
             aspect,
             aspect - over_track[:, :1],

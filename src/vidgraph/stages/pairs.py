@@ -57,7 +57,7 @@ def order_boxes(scene: Scene) -> tuple[BoxRows, tuple[str, ...]]:
         starts_s=np.where(opens, start_s, times_s),
         ends_s=np.where(has_next, np.roll(times_s, -1), last_times_s),
         track_scores=per_box("score").astype(np.float32),
-        unit_xyxy=tubelets.boxes_xyxy[order] / np.float32([info.width, info.height] * 2),
+        unit_xyxy=tubelets.boxes_xyxy[order] / np.array([info.width, info.height] * 2, np.float32),
     )
     return boxes, tuple(track.label for track in tracks)
 

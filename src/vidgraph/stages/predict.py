@@ -1,8 +1,7 @@
 """Runs the predicate models on a scene: proposals, relations, and per-frame graphs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -34,11 +33,20 @@ from vidgraph.stages.spans import Candidates, cut_spans, whole_proposals
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """What one model makes of some pair rows, before its spans are scored."""
+    """What one model makes of some pair rows, before spans are cut and scored."""
 
+    model: PredicateModel
+    pairs: PairFrames
     rows: Columns  # its own table's: proposals, or frame relations
-    # Takes the pair rows again, so that validation can lay them on another timeline.
-    candidates: Callable[[PairFrames], Candidates]
+    probabilities: np.ndarray  # (pair rows, predicates), or (proposals, predicates)
+    offered: np.ndarray  # like `probabilities`, or broadcast to it: where it may give a relation
+    proposals: tuple[np.ndarray, np.ndarray] | None = None  # set if it names them whole
+
+    def candidates(self) -> Candidates:
+        names = self.model.info.predicates
+        if self.proposals:
+            return whole_proposals(self.pairs, names, *self.proposals, self.probabilities)
+        return cut_spans(self.pairs, names, self.probabilities * self.offered)
 
 
 def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:
@@ -56,13 +64,11 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
     count = len(model.info.predicates)
     if model.shape.spans == "proposal":
         named = namer.on_spans(embedded[in_core], starts, ends)[:, :count].cpu().numpy()
-        return Reading(
-            proposals, partial(whole_proposals, starts=starts, ends=ends, probabilities=named)
-        )
+        return Reading(model, inside, proposals, named, np.ones(1, bool), (starts, ends))
     probabilities = namer.on_frames(pairs, embedded)[in_core, :count].cpu().numpy()
     proposed = np.zeros((len(core), 1), dtype=bool)
     proposed[ranges(starts, ends)] = True
-    return Reading(proposals, partial(cut_spans, probabilities=probabilities * proposed))
+    return Reading(model, inside, proposals, probabilities, proposed)
 
 
 def _read_tempura(model: Tempura, pairs: PairFrames, core: np.ndarray, min_score: float) -> Reading:
@@ -86,7 +92,7 @@ def _read_tempura(model: Tempura, pairs: PairFrames, core: np.ndarray, min_score
         "epistemic": epistemic[cells],
     }
     is_action = np.array([predicate_kind(name) == "action" for name in names])
-    return Reading(frame_relations, partial(cut_spans, probabilities=probabilities * is_action))
+    return Reading(model, pairs.take(core), frame_relations, probabilities, is_action)
 
 
 @torch.inference_mode()
@@ -108,6 +114,28 @@ def score_candidates(model: PredicateModel, pairs: PairFrames, candidates: Candi
         "score": model.calibrator(evidence).sigmoid().cpu().numpy(),
         "model": np.full(len(evidence), model.info.model, dtype=object),
     }
+
+
+def _knows_both(reading: Reading) -> np.ndarray:
+    """Per pair row: whether the model has a class for its subject and for its object."""
+    pairs, index = reading.pairs, reading.model.class_index
+    known = (index.rows(pairs.labels) != index.unknown)[pairs.boxes.tracks]
+    return known[pairs.subjects] & known[pairs.objects]
+
+
+def _pool_opinions(fabric: Reading, tempura: Reading) -> tuple[Reading, Reading]:
+    """Where both models can judge a fact, it becomes one relation, from their mean probability."""
+    names, other_names = fabric.model.info.predicates, tempura.model.info.predicates
+    if fabric.proposals or tempura.model.info.reversed_predicates:
+        return fabric, tempura
+    _, own, other = np.intersect1d(names, other_names, return_indices=True)
+    rows = np.flatnonzero(_knows_both(fabric) & _knows_both(tempura) & fabric.offered[:, 0])
+    pooled = fabric.probabilities.copy()
+    pooled[np.ix_(rows, own)] += tempura.probabilities[np.ix_(rows, other)]
+    pooled[np.ix_(rows, own)] /= 2
+    offered = np.broadcast_to(tempura.offered, tempura.probabilities.shape).copy()
+    offered[np.ix_(rows, other)] = False
+    return replace(fabric, probabilities=pooled), replace(tempura, offered=offered)
 
 
 def _in_spoken_order(rows: Columns, reversed_predicates: Sequence[str]) -> Columns:
@@ -139,7 +167,8 @@ class Predictor:
         settings: RelateSettings,
         device: str,
     ) -> None:
-        self._models = [load_model(checkpoint, device) for checkpoint in checkpoints]
+        in_order = sorted(checkpoints, key=lambda checkpoint: checkpoint.info.model)
+        self._models = [load_model(checkpoint, device) for checkpoint in in_order]
         self._features = {name for model in self._models for name in model.features}
         self._min_score, self._neighbours = min_score, settings.neighbours
 
@@ -148,14 +177,15 @@ class Predictor:
         core = np.flatnonzero((pairs.times_s >= scene.start_s) & (pairs.times_s < scene.end_s))
         if not len(core):
             return SceneRelations()
-        inside = pairs.take(core)
+        readings = [read_pairs(model, pairs, core, self._min_score) for model in self._models]
+        if len(readings) == 2:
+            readings = list(_pool_opinions(*readings))
         own_rows, relations = {}, []
-        for model in self._models:
-            reading = read_pairs(model, pairs, core, self._min_score)
-            scored = score_candidates(model, inside, reading.candidates(inside))
-            turned = model.info.reversed_predicates
-            own_rows[model.info.model] = _in_spoken_order(reading.rows, turned)
-            relations.append(_in_spoken_order(scored, turned))
+        for reading in readings:
+            info = reading.model.info
+            scored = score_candidates(reading.model, reading.pairs, reading.candidates())
+            own_rows[info.model] = _in_spoken_order(reading.rows, info.reversed_predicates)
+            relations.append(_in_spoken_order(scored, info.reversed_predicates))
         return SceneRelations(
             proposals=own_rows.get("social-fabric"),
             relations=best_relations(join_rows(relations), self._min_score),

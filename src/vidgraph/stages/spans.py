@@ -1,9 +1,12 @@
 """From per-frame probabilities to candidate spans, each with the evidence that scores it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
+from vidgraph.schemas.boxes import box_iou
 from vidgraph.schemas.runs import (
     active_spans,
     prefix_sums,
@@ -13,12 +16,13 @@ from vidgraph.schemas.runs import (
     time_windows,
 )
 from vidgraph.schemas.scene import PairFrames
+from vidgraph.schemas.vocabulary import predicate_kind, split_predicate
 
 _LEVELS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4, 0.55, 0.7)
-_SMOOTHING_REACH_S = 0.8
+_SMOOTHING_REACH_S = 1.2
 _PREDICATES_PER_PROPOSAL = 20
-# Validation videos are short, so nothing is known about longer spans than these.
-_SHORTEST_S, _LONGEST_S = 0.1, 8.0
+# Validation videos hold too few spans outside these lengths to tell them apart.
+_SHORTEST_S, _LONGEST_S = 0.1, 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +40,38 @@ def _logit(probabilities: np.ndarray) -> np.ndarray:
     return np.log(clipped / (1 - clipped))
 
 
+@cache
+def _predicate_traits(names: tuple[str, ...]) -> np.ndarray:
+    """Kinds of predicates differ in how long they last: `larger` for good, `past` for a moment."""
+    parts = [(name, *split_predicate(name)) for name in names]
+    traits = [
+        (
+            position in ("past", "toward", "towards", "away"),
+            position in ("left", "right"),
+            position in ("next_to", "with"),
+            predicate_kind(name) == "comparative",
+            predicate_kind(name) == "action" and not position,
+        )
+        for name, _, position in parts
+    ]
+    return np.array(traits, dtype=np.float32).T
+
+
+def _doubles(pairs: PairFrames) -> np.ndarray:
+    """For each pair row, how far either box is the copy of a better track's of the same class."""
+    boxes = pairs.boxes
+    labels = np.unique(pairs.labels, return_inverse=True)[1][boxes.tracks]
+    outranked = boxes.track_scores[pairs.subjects] < boxes.track_scores[pairs.objects]
+    rows = np.flatnonzero(outranked & (labels[pairs.subjects] == labels[pairs.objects]))
+    subjects, objects = pairs.subjects[rows], pairs.objects[rows]
+    overlap = np.zeros(len(labels), np.float32)
+    np.maximum.at(overlap, subjects, box_iou(boxes.unit_xyxy[subjects], boxes.unit_xyxy[objects]))
+    return np.clip(4 * np.maximum(overlap[pairs.subjects], overlap[pairs.objects]) - 1.6, 0, 1)
+
+
 def _candidates(
     pairs: PairFrames,
+    names: Sequence[str],
     starts: np.ndarray,
     ends: np.ndarray,
     predicates: np.ndarray,
@@ -63,11 +97,14 @@ def _candidates(
         (starts == run_starts) * 0.5 + (ends == run_ends) * 0.5,
         np.log(scores).sum(axis=0) * 3,
         scores.min(axis=0) == 1,  # tracks that are given as true
+        3 * span_means(_doubles(pairs), starts, ends),
+        np.log(np.bincount(pairs.subjects)[pairs.subjects[starts]].clip(max=12)),
+        *_predicate_traits(tuple(names))[:, predicates],
     ]
     return Candidates(starts, ends, predicates, np.stack(evidence, axis=1, dtype=np.float32))
 
 
-def cut_spans(pairs: PairFrames, probabilities: np.ndarray) -> Candidates:
+def cut_spans(pairs: PairFrames, names: Sequence[str], probabilities: np.ndarray) -> Candidates:
     """A watershed for each predicate on each run: its spans above each of several levels."""
     run_starts, run_ends = run_bounds(pairs.runs)
     peaks = np.maximum.reduceat(probabilities, run_starts, axis=0)
@@ -95,15 +132,19 @@ def cut_spans(pairs: PairFrames, probabilities: np.ndarray) -> Candidates:
         (sums[after] - sums[first]) / (after - first),
     ]
     return _candidates(
-        pairs, rows[starts], rows[ends - 1] + 1, predicates[series[starts]], summaries
+        pairs, names, rows[starts], rows[ends - 1] + 1, predicates[series[starts]], summaries
     )
 
 
 def whole_proposals(
-    pairs: PairFrames, starts: np.ndarray, ends: np.ndarray, probabilities: np.ndarray
+    pairs: PairFrames,
+    names: Sequence[str],
+    starts: np.ndarray,
+    ends: np.ndarray,
+    probabilities: np.ndarray,
 ) -> Candidates:
     """The paper's way: each proposal with its likeliest predicates. One row per proposal."""
     best = np.argsort(-probabilities, axis=1, kind="stable")[:, :_PREDICATES_PER_PROPOSAL]
     proposals, predicates = np.repeat(np.arange(len(starts)), best.shape[1]), best.reshape(-1)
     summaries = [probabilities[proposals, predicates]] * 5
-    return _candidates(pairs, starts[proposals], ends[proposals], predicates, summaries)
+    return _candidates(pairs, names, starts[proposals], ends[proposals], predicates, summaries)

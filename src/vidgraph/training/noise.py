@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from vidgraph.schemas.scene import Scene
-from vidgraph.schemas.tracks import Track
+from vidgraph.schemas.tracks import Track, Tubelets
 
 _WRONG_LABEL_SHARE = 0.08
 _BROKEN_SHARE = 0.25
 _TRIMMED_SHARE = 0.2
+_DOUBLED_SHARE = 0.1
 _LOOSE_SHARE = 0.1  # boxes that cover only part of the object, or much more
 
 
@@ -22,6 +23,31 @@ def _box_errors(
     blunders = 1 + 4 * (rng.random((len(times_s), 1)) < 0.04)
     steady = rng.normal(0, bias, 4) + drift * rng.normal(0, jitter, 4)
     return steady + rng.normal(0, jitter, (len(times_s), 4)) * blunders
+
+
+def _displaced(boxes_xyxy: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    size = np.tile(boxes_xyxy[:, 2:] - boxes_xyxy[:, :2], 2)
+    return (boxes_xyxy + size * errors.clip(-0.45, 0.45)).astype(np.float32)
+
+
+def add_doubles(
+    scene: Scene, true_ids: dict[int, int], rng: np.random.Generator
+) -> tuple[Scene, dict[int, int]]:
+    """Follow some objects a second time, less surely. Also returns the new tracks' true ids."""
+    tubelets = scene.tubelets
+    originals = [track for track in scene.tracks if rng.random() < _DOUBLED_SHARE]
+    if tubelets.pair_features or not originals:
+        return scene, {}
+    parts, doubles, doubled = [tubelets], [], {}
+    for track_id, track in enumerate(originals, max(true_ids) + 1):
+        own = tubelets.take(tubelets.track_ids == track.track_id)
+        boxes = _displaced(own.boxes_xyxy, _box_errors(rng, own.times_s, 0.08, 0.02))
+        parts.append(replace(own, track_ids=np.full(len(own), track_id), boxes_xyxy=boxes))
+        doubles.append(replace(track, track_id=track_id, score=track.score * rng.uniform(0.4, 1)))
+        doubled[track_id] = true_ids[track.track_id]
+    joined = Tubelets.concatenate(parts)
+    joined = joined.take(np.lexsort((joined.track_ids, joined.frames)))
+    return replace(scene, tracks=(*scene.tracks, *doubles), tubelets=joined), doubled
 
 
 def add_noise(
@@ -42,9 +68,8 @@ def add_noise(
         rows = np.flatnonzero(tubelets.track_ids == track.track_id)
         loose, mislabelled = rng.random(2) < (_LOOSE_SHARE, _WRONG_LABEL_SHARE)
         errors = _box_errors(rng, tubelets.times_s[rows], 0.2 if loose else 0.035, jitter)
-        size = boxes[rows, 2:] - boxes[rows, :2]
-        boxes[rows] += np.concatenate([size, size], axis=1) * errors.clip(-0.45, 0.45)
-        label = classes[rng.integers(len(classes))] if mislabelled else track.label
+        boxes[rows] = _displaced(boxes[rows], errors)
+        label = classes[int(rng.integers(len(classes)))] if mislabelled else track.label
         score = rng.beta(4, 2) if loose or mislabelled else rng.beta(7, 0.8)
 
         pieces = [rows]

@@ -18,6 +18,7 @@ from vidgraph.schemas.checkpoint import CheckpointInfo
 from vidgraph.schemas.config import Config
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
+from vidgraph.stages.relate import split_scenes
 from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_word_vectors
 from vidgraph.training.datasets import Dataset, split_validation
 from vidgraph.training.devices import choose_device
@@ -31,7 +32,6 @@ from vidgraph.training.validation import validate
 
 MAX_CLASSES = 5000
 MAX_PREDICATES = 2000
-_MOST_HELD_OUT = 400  # videos of a data set; calibration holds all their candidate spans
 
 
 def _work_folder(output: Path) -> Path:
@@ -118,7 +118,8 @@ def _subject_classes(data: Dataset) -> frozenset[str]:
 def _refuse_without_targets(videos: Videos) -> None:
     for source, video in videos:
         scene = source.scene(video)
-        if len(scene.tubelets) and source.label(video, scene).targets.any():
+        windows = split_scenes(scene.info, scene.tracks, [scene.tubelets], scene.fps)
+        if any(source.label(video, window).targets.any() for window in windows):
             return
     raise UsageError(
         "No relation of the training videos lies on a frame where both of its tracks have boxes. "
@@ -190,8 +191,7 @@ def train(
             stand_ins,
             tubelets,
         )
-        share = min(recipe.validation_share, _MOST_HELD_OUT / max(len(data.train), 1))
-        kept, held_out = split_validation(data.train, share)
+        kept, held_out = split_validation(data.train, recipe.validation_share)
         training += [(source, video) for video in kept]
         validation += [(source, video) for video in held_out]
     _refuse_without_targets(training)

@@ -19,12 +19,13 @@ from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.predict import Reading, best_relations, read_pairs, score_candidates
 from vidgraph.stages.relate import WINDOW_BOXES, WINDOW_S
 from vidgraph.stages.spans import Candidates
+from vidgraph.training.datasets.dataset import join_segments
 from vidgraph.training.examples import Example, Source, Videos
 from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision
 from vidgraph.training.metrics.predictions import Predictions
 from vidgraph.training.metrics.video import PREDICTIONS_PER_VIDEO, VideoScorer, summarise
-from vidgraph.training.noise import add_noise
-from vidgraph.training.timeline import Timeline
+from vidgraph.training.noise import add_doubles, add_noise
+from vidgraph.training.timeline import fill_gaps
 
 _NOISY_COPIES = 2
 _FRAME_FLOOR = 0.01
@@ -40,17 +41,19 @@ class View:
     noisy: bool
     scene: Scene
     example: Example
+    doubles: list[int]  # tracks that repeat another
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """A model's candidates on a view, on the joined timeline."""
+    """A model's candidates on a view."""
 
     group: tuple[str, bool]  # the data set's name, and whether the tracks are noisy
     pairs: PairFrames
     candidates: Candidates
     known: np.ndarray  # per candidate: whether this data set labels its predicate
     scorer: VideoScorer
+    doubles: list[int]
 
 
 def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Scene]:
@@ -72,16 +75,25 @@ def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Sc
 
 def views(videos: Videos) -> Iterator[View]:
     for number, (source, video) in enumerate(videos):
+        if source.pixels:  # they are stored for the labelled frames alone
+            video = replace(video, relations=join_segments(video.relations))
+        else:
+            video = fill_gaps(video, np.random.default_rng(number))
         clean = source.scene(video)
         if not len(clean.tubelets):
             continue
         video, clean = _first_window(video, clean)
         for copy in range(1 + _NOISY_COPIES):
             rng = np.random.default_rng([number, copy])
-            scene, true_ids = add_noise(clean, source.classes, rng) if copy else (clean, None)
-            example = source.label(video, scene, true_ids)
+            scene = clean
+            true_ids: dict[int, int] = {}
+            doubles: dict[int, int] = {}
+            if copy:
+                scene, true_ids = add_noise(clean, source.classes, rng)
+                scene, doubles = add_doubles(scene, true_ids, rng)
+            example = source.label(video, scene, true_ids | doubles)
             if len(example.pairs):
-                yield View(source, video, bool(copy), scene, example)
+                yield View(source, video, bool(copy), scene, example, list(doubles))
 
 
 def as_predictions(rows: Columns) -> Predictions:
@@ -137,7 +149,8 @@ def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
     for trial in trials:
         rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
         evidence.append(trial.candidates.evidence[trial.known])
-        hits.append(trial.scorer.matches(as_predictions(rows)))
+        repeats = np.isin([rows["subject_id"], rows["object_id"]], trial.doubles).any(axis=0)
+        hits.append(trial.scorer.matches(as_predictions(rows)) & ~repeats)
         # Between counting every candidate alike and every video alike.
         weights.append(np.full(len(hits[-1]), 1 / np.sqrt(max(len(hits[-1]), 25))))
     if not sum(map(len, hits)):
@@ -161,30 +174,17 @@ def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
 
 
 def make_trial(view: View, reading: Reading) -> Trial:
-    timeline = Timeline(view.video)
-    pairs = timeline.move_pairs(view.scene, view.example.pairs)
-    candidates = reading.candidates(pairs)
+    scene, candidates = view.scene, reading.candidates()
     tracks = (
-        timeline.move_tracks(view.scene.tracks, view.scene.tubelets)
-        if view.noisy
-        else timeline.truth.video
+        TrackedVideo(scene.info, scene.tracks, scene.tubelets) if view.noisy else view.video.video
     )
     return Trial(
         (view.source.name, view.noisy),
-        PairFrames(
-            pairs.labels,
-            pairs.boxes,
-            {},
-            {},
-            pairs.subjects,
-            pairs.objects,
-            pairs.unions,
-            pairs.runs,
-            {},
-        ),
+        replace(view.example.pairs, box_features={}, union_features={}, pair_features={}),
         candidates,
         view.source.known[candidates.predicates],
-        VideoScorer.on_tracks(timeline.truth, tracks),
+        VideoScorer.on_tracks(view.video, tracks),
+        view.doubles,
     )
 
 

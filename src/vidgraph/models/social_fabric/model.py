@@ -115,4 +115,5 @@ class SocialFabric(nn.Module):
         narrow = {"hidden": tuple(max(size // 4, 1) for size in self.shape.hidden)}
         self.proposer = Stage(info, self.shape.model_copy(update=narrow), ["interacts"])
         self.namer = Stage(info, self.shape, info.predicates)
+        self.class_index = self.namer.classes.index
         self.calibrator = SpanCalibrator()

@@ -23,6 +23,7 @@ class Tempura(nn.Module):
         self.features = (*(["layout"] if shape.layout else []), *info.features)
         self.subject_classes = ClassTable(info.words, shape.class_size)
         self.object_classes = ClassTable(info.words, shape.class_size)
+        self.class_index = self.subject_classes.index
         self.class_dropout = nn.Dropout(shape.class_dropout)
         self.ospu = None
         if shape.ospu_layers:
