@@ -22,10 +22,20 @@ def sample_clip() -> str:
         ) from None
 
 
+def holds_only(out: str, clip: str) -> bool:
+    try:
+        uris = open_corpus(out).table("videos")["uri"].to_pylist()
+    except UsageError:
+        return False
+    return all(Path(uri).resolve() == Path(clip).resolve() for uri in uris)
+
+
 def run_demo(out: str) -> bool:
     if is_remote(out):
         raise UsageError("The demo writes a report to open in a browser, so -o is a local folder.")
-    summary = run_job([sample_clip()], out)
+    clip = sample_clip()
+    # An earlier demo is brought up to date, as after an upgrade. A user's own videos never are.
+    summary = run_job([clip], out, update=holds_only(out, clip))
     if not summary.ok:
         return False
     corpus = open_corpus(out)

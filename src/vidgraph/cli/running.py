@@ -49,7 +49,7 @@ def print_summary(summary: "RunSummary") -> None:
     out = shlex.quote(summary.out)
     commands = {}
     if not summary.ok:
-        commands[f"status {out}"] = "what went wrong; --retry-failed tries those videos again"
+        commands[f"status {out}"] = "the causes; see also --retry-failed"
     if summary.done or summary.partial:
         commands[f'query {out} "* * *"'] = "the best relations"
         commands[f"report {out} -o report"] = "a site to browse"
