@@ -7,6 +7,7 @@ from pathlib import Path
 from vidgraph.cli.running import run_job
 from vidgraph.explore.corpus import open as open_corpus
 from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.vocabulary import split_predicate
 from vidgraph.store.filesystems import is_remote
 
 _RELATIONS_SHOWN = 12
@@ -40,7 +41,11 @@ def run_demo(out: str) -> bool:
         return False
     corpus = open_corpus(out)
     best: dict[tuple[str, str, str], dict] = {}
-    for row in corpus.query("* * *").to_pylist():  # a row of cars repeats one triplet many times
+    # `ride` says more than `stop_left`, and a row of cars repeats one triplet many times.
+    rows = corpus.query("* * *").to_pylist()
+    for row in sorted(
+        rows, key=lambda row: row["kind"] != "action" or bool(split_predicate(row["predicate"])[1])
+    ):
         best.setdefault((row["subject"], row["predicate"], row["object"]), row)
     print("The best relations in ten seconds of street scenes, actions first:\n")
     for row in list(best.values())[:_RELATIONS_SHOWN]:

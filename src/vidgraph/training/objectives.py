@@ -144,7 +144,13 @@ def _social_fabric_phases(
             namer.load_state_dict(encoder, strict=False)
 
     return [
-        Phase("stage 1", proposer, recipe.proposer_epochs, proposer_loss, begin_proposer),
+        Phase(
+            "stage 1",
+            proposer,
+            min(recipe.proposer_epochs, 2 * recipe.epochs),
+            proposer_loss,
+            begin_proposer,
+        ),
         Phase("stage 2", namer, recipe.epochs, namer_loss, begin_namer),
     ]
 

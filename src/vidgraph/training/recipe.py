@@ -52,7 +52,7 @@ class Recipe(Settings):
 
 
 class SocialFabricRecipe(Recipe):
-    proposer_epochs: int = Field(6, ge=1, description="Passes for stage 1.")
+    proposer_epochs: int = Field(6, ge=1, description="Passes for stage 1; at most twice `epochs`.")
     architecture: SocialFabricShape = SocialFabricShape()
 
 

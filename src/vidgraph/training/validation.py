@@ -1,9 +1,8 @@
 """Calibrates a trained model's scores on held-out videos, true and noisy, and measures it there."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,6 +30,8 @@ _NOISY_COPIES = 2
 _FRAME_FLOOR = 0.01
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
 
+Group = tuple[str, bool]  # a data set's name, and whether the tracks are noisy
+
 
 @dataclass(frozen=True, slots=True)
 class View:
@@ -43,12 +44,16 @@ class View:
     example: Example
     doubles: list[int]  # tracks that repeat another
 
+    @property
+    def group(self) -> Group:
+        return self.source.name, self.noisy
+
 
 @dataclass(frozen=True, slots=True)
 class Trial:
     """A model's candidates on a view."""
 
-    group: tuple[str, bool]  # the data set's name, and whether the tracks are noisy
+    group: Group
     pairs: PairFrames
     candidates: Candidates
     known: np.ndarray  # per candidate: whether this data set labels its predicate
@@ -73,9 +78,10 @@ def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Sc
     return replace(video, video=tracked, relations=relations), cut
 
 
-def views(videos: Videos) -> Iterator[View]:
+def views(videos: Videos, *, for_spans: bool) -> Iterator[View]:
+    """Spans need whole videos and doubled tracks. Frames are judged only where truly labelled."""
     for number, (source, video) in enumerate(videos):
-        if source.pixels:  # they are stored for the labelled frames alone
+        if source.pixels or not for_spans:  # pixels are stored for the labelled frames alone
             video = replace(video, relations=join_segments(video.relations))
         else:
             video = fill_gaps(video, np.random.default_rng(number))
@@ -90,6 +96,7 @@ def views(videos: Videos) -> Iterator[View]:
             doubles: dict[int, int] = {}
             if copy:
                 scene, true_ids = add_noise(clean, source.classes, rng)
+            if copy and for_spans:
                 scene, doubles = add_doubles(scene, true_ids, rng)
             example = source.label(video, scene, true_ids | doubles)
             if len(example.pairs):
@@ -104,7 +111,7 @@ def as_predictions(rows: Columns) -> Predictions:
     )
 
 
-def _minimise(parameters: list[Tensor], loss: Any, steps: int) -> None:
+def _minimise(parameters: list[Tensor], loss: Callable[[], Tensor], steps: int) -> None:
     optimizer = torch.optim.LBFGS(parameters, max_iter=steps, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:
@@ -119,7 +126,7 @@ def _minimise(parameters: list[Tensor], loss: Any, steps: int) -> None:
 def _calibrate_frames(model: Tempura, videos: Videos) -> None:
     """Platt scaling, on the scores that are high enough to be written."""
     scores, truths = [], []
-    for view in views(videos):
+    for view in views(videos, for_spans=False):
         with torch.inference_mode():
             probability = model(view.example.pairs).probability.cpu().numpy()
         counted = view.example.known & (probability >= _FRAME_FLOOR)
@@ -179,7 +186,7 @@ def make_trial(view: View, reading: Reading) -> Trial:
         TrackedVideo(scene.info, scene.tracks, scene.tubelets) if view.noisy else view.video.video
     )
     return Trial(
-        (view.source.name, view.noisy),
+        view.group,
         replace(view.example.pairs, box_features={}, union_features={}, pair_features={}),
         candidates,
         view.source.known[candidates.predicates],
@@ -188,38 +195,48 @@ def make_trial(view: View, reading: Reading) -> Trial:
     )
 
 
+def _read(model: PredicateModel, view: View) -> Reading:
+    pairs = view.example.pairs
+    return read_pairs(model, pairs, np.arange(len(pairs)), _FRAME_FLOOR)
+
+
+def _frame_figures(model: Tempura, videos: Videos) -> dict[Group, dict[str, float]]:
+    measures: dict[Group, tuple[FrameRecall, PooledPrecision]] = {}
+    for view in views(videos, for_spans=False):
+        scene, predicates = view.scene, view.source.predicates
+        if view.group not in measures:
+            measures[view.group] = FrameRecall(predicates), PooledPrecision(predicates)
+        tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
+        predictions = as_predictions(_read(model, view).rows)
+        for measure in measures[view.group]:
+            measure.add(view.video, tracks, predictions, np.unique(scene.tubelets.frames))
+    return {
+        group: {name: recall.figures()["no"][name] for name in ("R@10", "mR@10")}
+        | {"mean AP": precision.mean()}
+        for group, (recall, precision) in measures.items()
+    }
+
+
+def _span_figures(model: PredicateModel, trials: list[Trial]) -> dict[Group, dict[str, float]]:
+    scores = defaultdict(list)
+    for trial in trials:
+        rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
+        best = as_predictions(best_relations(rows, 0)).best(PREDICTIONS_PER_VIDEO)
+        scores[trial.group].append(trial.scorer(best))
+    return {group: summarise(own) for group, own in scores.items()}
+
+
 def validate(model: PredicateModel, videos: Videos) -> dict[str, dict[str, float]]:
     """Calibrate `model` in place. Returns figures in percent, by data set and kind of track."""
     if isinstance(model, Tempura):
         _calibrate_frames(model, videos)
-    trials = []
-    frame_measures: dict[tuple[str, bool], tuple[FrameRecall, PooledPrecision]] = {}
-    for view in views(videos):
-        pairs, scene = view.example.pairs, view.scene
-        reading = read_pairs(model, pairs, np.arange(len(pairs)), _FRAME_FLOOR)
-        trials.append(trial := make_trial(view, reading))
-        if isinstance(model, Tempura):
-            predicates = view.source.predicates
-            if trial.group not in frame_measures:
-                frame_measures[trial.group] = FrameRecall(predicates), PooledPrecision(predicates)
-            tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
-            frames = np.unique(scene.tubelets.frames)
-            for measure in frame_measures[trial.group]:
-                measure.add(view.video, tracks, as_predictions(reading.rows), frames)
+    trials = [make_trial(view, _read(model, view)) for view in views(videos, for_spans=True)]
     calibrate_spans(model, trials)
-
-    figures = {}
-    for group, (recall, precision) in frame_measures.items():
-        unconstrained = recall.figures()["no"]
-        figures[group] = {name: unconstrained[name] for name in ("R@10", "mR@10")}
-        figures[group]["mean AP"] = precision.mean()
-    if not frame_measures:
-        scores = defaultdict(list)
-        for trial in trials:
-            rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
-            best = as_predictions(best_relations(rows, 0)).best(PREDICTIONS_PER_VIDEO)
-            scores[trial.group].append(trial.scorer(best))
-        figures = {group: summarise(own) for group, own in scores.items()}
+    figures = (
+        _frame_figures(model, videos)
+        if isinstance(model, Tempura)
+        else _span_figures(model, trials)
+    )
     return {
         f"{name}, {'noisy' if noisy else 'true'} tracks": {
             key: round(v, 2) for key, v in own.items()
