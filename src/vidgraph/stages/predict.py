@@ -73,9 +73,9 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
 
 def _read_tempura(model: Tempura, pairs: PairFrames, core: np.ndarray, min_score: float) -> Reading:
     prediction = model(pairs)
-    lifted = (prediction.probability.logit() + model.rare_lift).sigmoid()
+    calibrated = model.frame_scores(pairs, prediction.probability)
     scores, probabilities, aleatoric, epistemic = (
-        values.cpu().numpy()[core] for values in (lifted, *prediction)
+        values.cpu().numpy()[core] for values in (calibrated, *prediction)
     )
     names = model.info.predicates
     cap_opposites(scores, names, DEFAULT_MIN_SCORE)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from vidgraph.models.checkpoints import PredicateModel
 from vidgraph.models.layers import SpanCalibrator
 from vidgraph.models.tempura import Tempura
+from vidgraph.models.tempura.model import pair_doubt
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.scene import Columns, PairFrames, Scene, take_rows
 from vidgraph.schemas.tracks import TrackedVideo
@@ -124,30 +125,36 @@ def _minimise(parameters: list[Tensor], loss: Callable[[], Tensor], steps: int) 
 
 
 def _calibrate_frames(model: Tempura, videos: Videos) -> None:
-    """Platt scaling, on the scores that are high enough to be written."""
-    scores, truths = [], []
+    """Platt scaling of the scores that are high enough to be written, one per vocabulary."""
+    samples = []
     for view in views(videos, for_spans=False):
+        example = view.example
         with torch.inference_mode():
-            probability = model(view.example.pairs).probability.cpu().numpy()
-        counted = view.example.known & (probability >= _FRAME_FLOOR)
-        step = counted.sum() // _SCORES_PER_VIDEO + 1
-        scores.append(probability[counted][::step])
-        truths.append(view.example.targets[counted][::step])
-    if not scores:
+            probability = model(example.pairs).probability.cpu().numpy()
+        cells = np.argwhere(example.known & (probability >= _FRAME_FLOOR))
+        rows, columns = cells[:: len(cells) // _SCORES_PER_VIDEO + 1].T
+        doubt = pair_doubt(example.pairs)[rows]
+        samples.append((columns, probability[rows, columns], doubt, example.targets[rows, columns]))
+    if not samples:
         return
-    logits, truth = (
-        torch.tensor(np.concatenate(scores)).logit(1e-7),
-        torch.tensor(np.concatenate(truths)),
+    predicates, scores, doubts, truth = (
+        torch.tensor(np.concatenate(c)) for c in zip(*samples, strict=True)
     )
-    change = torch.zeros(2, requires_grad=True)
+    known_to = np.unique([source.known for source, _ in videos], axis=0)
+    vocabulary = torch.tensor(np.unique(known_to, axis=1, return_inverse=True)[1].reshape(-1))
+    change = torch.zeros(3, int(vocabulary.max()) + 1, requires_grad=True)
+
+    def fitted() -> Tensor:
+        return torch.cat([change[:1].exp(), change[1:]])[:, vocabulary]
 
     def loss() -> Tensor:
-        scaled = logits * change[0].exp() + change[1]
+        slope, offset, doubt_weight = fitted()[:, predicates]
+        scaled = scores.logit(1e-7) * slope + offset + doubts * doubt_weight
         total = functional.binary_cross_entropy_with_logits(scaled, truth, reduction="sum")
         return (total + 20 * change.square().sum()) / (len(truth) + 1)
 
-    _minimise([change], loss, 30)
-    model.frame_calibration.copy_(torch.stack([change[0].exp(), change[1]]).detach())
+    _minimise([change], loss, 60)
+    model.frame_calibration.copy_(fitted().detach())
 
 
 def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:

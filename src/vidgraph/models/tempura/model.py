@@ -15,6 +15,12 @@ from vidgraph.schemas.scene import PairFrames
 _ROWS_PER_STEP = 4096
 
 
+def pair_doubt(pairs: PairFrames) -> np.ndarray:
+    """0 for a pair of tracks that are given as true, and larger the lower their scores are."""
+    doubt = np.sqrt(1 - pairs.boxes.track_scores.clip(0, 1))
+    return doubt[pairs.subjects] + doubt[pairs.objects]
+
+
 class Tempura(nn.Module):
     def __init__(self, info: CheckpointInfo) -> None:
         super().__init__()
@@ -34,8 +40,9 @@ class Tempura(nn.Module):
         if shape.memory_weight:
             self.memory = MemoryDiffusion(self.peg.width, len(info.predicates), shape.memory_weight)
         self.head = MixtureHead(self.peg.width, info.predicates, shape)
-        # Slope and offset on the logit of each frame score, fitted on validation data.
-        self.frame_calibration = nn.Parameter(torch.tensor([1.0, 0.0]), requires_grad=False)
+        # Per predicate, fitted on validation data: weights of the logit, of 1, and of `doubt`.
+        identity = torch.tensor([[1.0], [0.0], [0.0]]).repeat(1, len(info.predicates))
+        self.frame_calibration = nn.Parameter(identity, requires_grad=False)
         # Added to the logits of `frame_relations` only, where it lifts rare predicates.
         self.rare_lift = nn.Parameter(torch.zeros(len(info.predicates)), requires_grad=False)
         self.calibrator = SpanCalibrator()
@@ -86,12 +93,16 @@ class Tempura(nn.Module):
         return self.peg(pairs, vectors[0], vectors[1], blend)
 
     def forward(self, pairs: PairFrames) -> Prediction:
-        """Calibrated scores for tracked pairs. The MDU is bypassed, as in the paper's tests."""
+        """For tracked pairs, before calibration. The MDU is bypassed, as in the paper's tests."""
         doubtful = self.ospu is not None and (pairs.boxes.track_scores < 1).any()
         embedded = self.embed(pairs, self.classify(pairs)[1] if doubtful else None)
         steps = map(self.head, embedded.split(_ROWS_PER_STEP))
-        probability, aleatoric, epistemic = map(torch.cat, zip(*steps, strict=True))
-        slope, offset = self.frame_calibration
-        return Prediction(
-            (probability.logit(1e-7) * slope + offset).sigmoid(), aleatoric, epistemic
-        )
+        return Prediction(*map(torch.cat, zip(*steps, strict=True)))
+
+    def frame_scores(self, pairs: PairFrames, probability: Tensor) -> Tensor:
+        """The scores of `frame_relations`."""
+        slope, offset, doubt_weight = self.frame_calibration
+        doubt = tensor_like(pair_doubt(pairs), probability)[:, None]
+        return (
+            probability.logit(1e-7) * slope + doubt * doubt_weight + offset + self.rare_lift
+        ).sigmoid()
