@@ -84,7 +84,8 @@ def find_videos(
         shown = ", ".join(map(public_uri, inputs[:3]))
         raise UsageError(
             f"Found no video in {shown}. Folders are searched for the usual endings, such as "
-            ".mp4 and .mkv; name any other file directly, or with a glob. Track files go in --tracks."
+            ".mp4 and .mkv; name any other file directly, or with a glob. "
+            "Track files go in --tracks."
         )
     return chain([first], videos)
 

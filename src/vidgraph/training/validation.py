@@ -29,6 +29,7 @@ from vidgraph.training.timeline import fill_gaps
 
 _NOISY_COPIES = 2
 _FRAME_FLOOR = 0.01
+_PENALTY = 2.0  # on the span calibrator's weights; chosen by cross-validation on held-out videos
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
 
 Group = tuple[str, bool]  # a data set's name, and whether the tracks are noisy
@@ -179,9 +180,9 @@ def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
         total = functional.binary_cross_entropy_with_logits(
             calibrator(inputs), truth, weight, reduction="sum"
         )
-        # With few videos, this keeps the scores near the model's own probabilities.
-        penalty = torch.stack([p.square().sum() for p in calibrator.parameters()]).sum()
-        return (total + 0.1 * penalty) / weight.sum()
+        # Candidates of one video share their errors, so there is less evidence than it seems.
+        size = torch.stack([p.square().sum() for p in calibrator.parameters()]).sum()
+        return (total + _PENALTY * size) / weight.sum()
 
     _minimise(list(calibrator.parameters()), loss, 100)
     model.calibrator.load_state_dict(calibrator.state_dict())
