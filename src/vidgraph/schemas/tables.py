@@ -150,7 +150,11 @@ _SPECS = (
             *_TRIPLET,
             *_SPAN,
             _column("score", pa.float32(), "Estimated chance that it holds over this span."),
-            _column("model", pa.string(), "`social-fabric` or `tempura`."),
+            _column(
+                "model",
+                pa.string(),
+                "`social-fabric` or `tempura`; the former for a fact that both judge.",
+            ),
         ),
     ),
     TableSpec(
