@@ -98,3 +98,10 @@ def test_sequences_of_very_different_lengths_attend_only_within_themselves():
     apart = torch.from_numpy(sequence[:, None] != sequence)
     expected = (query @ key.T / 8**0.5).masked_fill(apart, -torch.inf).softmax(1) @ value
     torch.testing.assert_close(mixed, expected)
+
+
+def test_reading_a_few_tracks_at_a_time_changes_nothing(monkeypatch):
+    model, pairs = untrained("tempura"), pairs_of(crowd(6, 2.0, score=0.8))
+    whole = model(pairs)
+    monkeypatch.setattr("vidgraph.models.tempura.model._ROWS_PER_STEP", 70)
+    torch.testing.assert_close(model(pairs), whole)

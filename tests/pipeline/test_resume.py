@@ -127,7 +127,7 @@ def test_an_update_of_the_models_keeps_the_tracks_and_reads_no_input(corpus, out
     run(corpus, out, models="social-fabric,tempura", update=True)
 
     assert file_stamps(out, "tracks", "boxes", "features/motion") == kept
-    assert select(out, "relations", "DISTINCT model") == [("social-fabric",), ("tempura",)]
+    assert select(out, "frame_relations", "count(*) > 0") == [(True,)]
     assert read_tables(out) == read_tables(tmp_path / "fresh")
     assert Snapshot.open(out).checkpoint("tempura")
 

@@ -10,6 +10,7 @@ from vidgraph.models.tempura.ospu import Ospu, class_sequences, track_sequences
 from vidgraph.models.tempura.peg import Peg
 from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
+from vidgraph.schemas.runs import changes, run_bounds
 from vidgraph.schemas.scene import PairFrames
 
 _ROWS_PER_STEP = 4096
@@ -95,8 +96,12 @@ class Tempura(nn.Module):
     def forward(self, pairs: PairFrames) -> Prediction:
         """For tracked pairs, before calibration. The MDU is bypassed, as in the paper's tests."""
         doubtful = self.ospu is not None and (pairs.boxes.track_scores < 1).any()
-        embedded = self.embed(pairs, self.classify(pairs)[1] if doubtful else None)
-        steps = map(self.head, embedded.split(_ROWS_PER_STEP))
+        class_logits = self.classify(pairs)[1] if doubtful else None
+        # Pairs attend only within their subject's track, so tracks can be read a few at a time.
+        starts, _ = run_bounds(pairs.boxes.tracks[pairs.subjects])
+        cuts = starts[changes(starts // _ROWS_PER_STEP)][1:]
+        parts = map(pairs.take, np.split(np.arange(len(pairs)), cuts)) if len(cuts) else [pairs]
+        steps = [self.head(self.embed(part, class_logits)) for part in parts]
         return Prediction(*map(torch.cat, zip(*steps, strict=True)))
 
     def frame_scores(self, pairs: PairFrames, probability: Tensor) -> Tensor:
