@@ -3,12 +3,19 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from support.corpus import read_tables
 
 import vidgraph
+from vidgraph.models.catalog import MODEL_NAMES, parse_checkpoint
+from vidgraph.schemas.scene import Scene
+from vidgraph.schemas.settings.relate import RelateSettings
+from vidgraph.schemas.tracks import Tubelets, tracks_from_table
+from vidgraph.stages.predict import Predictor
 from vidgraph.store.manifest import FORMAT_VERSION
 from vidgraph.store.snapshot import Snapshot
 from vidgraph.store.status import read_status
+from vidgraph.store.videos import StoredVideos
 from vidgraph.store.writer import Writer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -58,3 +65,19 @@ def test_version_1_can_be_written_to(tmp_path):
         writer.finish()
 
     assert read_tables(out) == read_tables(FIXTURES / "output-v1")
+
+
+def test_version_1_checkpoints_give_the_scores_that_they_gave():
+    snapshot = Snapshot.open(FIXTURES / "output-v1")
+    checkpoints = [parse_checkpoint(snapshot.checkpoint(model)) for model in MODEL_NAMES]
+    predict = Predictor(checkpoints, min_score=0.05, settings=RelateSettings(), device="cpu")
+    videos = StoredVideos(snapshot)
+    video_id = snapshot.dataset("tracks").to_table()["video_id"][0].as_py()
+    tracks = tracks_from_table(videos.rows(video_id, "tracks"))
+    tubelets = Tubelets.from_tables({"boxes": videos.rows(video_id, "boxes")})
+
+    found = predict(Scene(videos.info(video_id), 5.0, tracks, tubelets))
+
+    for table in ("relations", "frame_relations"):
+        stored = videos.rows(video_id, table)["score"].to_pylist()
+        assert getattr(found, table)["score"].tolist() == pytest.approx(stored, abs=1e-4)
