@@ -20,13 +20,13 @@ from vidgraph.store.filesystems import (
     resolve_uri,
 )
 from vidgraph.store.folder import OutputFolder
-from vidgraph.store.manifest import PRIVATE_FOLDER
+from vidgraph.store.manifest import PRIVATE_FOLDER, REPORT_MARK
 
 _WILDCARD = re.compile(r"[*?\[]")
 # What operating systems, archivers and storage boxes leave beside people's files.
 _LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found")
 # Outputs and reports may hold copies of the videos, and rendered ones.
-_OWN_FOLDER_MARKS = frozenset({PRIVATE_FOLDER, ".vidgraph-report"})
+_OWN_FOLDER_MARKS = frozenset({PRIVATE_FOLDER, REPORT_MARK})
 _FOLDERS_LISTED_ONE_BY_ONE = 100
 
 

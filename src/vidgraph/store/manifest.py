@@ -13,6 +13,7 @@ from vidgraph.store.owner import Owner
 FORMAT_VERSION = 1
 MANIFEST_NAME = "vidgraph.json"
 PRIVATE_FOLDER = "_vidgraph"
+REPORT_MARK = ".vidgraph-report"  # in the folder of a report: the list of its files
 SCHEMA_PART = 0
 """The part that has no rows, so that every table has a file."""
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vidgraph.schemas.errors import UsageError
+from vidgraph.store.manifest import REPORT_MARK
 
-_LIST_NAME = ".vidgraph-report"
 # Whatever a list may have been edited to say, nothing else is removed.
 _OWN_FILE = re.compile(r"index\.html|assets/\w+\.(js|css)|(videos|media)/[0-9a-f]{16}\.\w+")
 
@@ -14,7 +14,7 @@ _OWN_FILE = re.compile(r"index\.html|assets/\w+\.(js|css)|(videos|media)/[0-9a-f
 class Site:
     def __init__(self, folder: Path, is_input: Callable[[Path], bool]) -> None:
         self.folder = folder
-        self._list = folder / _LIST_NAME
+        self._list = folder / REPORT_MARK
         self._written: set[str] = set()
         self._earlier: set[str] = set()
         if self._list.is_file():
