@@ -23,8 +23,9 @@ VARIANTS = [
     ("tempura", "no-gmm", {"components": 0}),
 ]
 SHORT = {
-    "social-fabric": {"epochs": 12, "proposer_epochs": 1},
-    "tempura": {"epochs": 8, "favour_rare": 0},
+    # Encodings differ only in how they pool frames, so a batch keeps a pair's frames together.
+    "social-fabric": {"epochs": 25, "proposer_epochs": 2, "stretch_s": 0.6},
+    "tempura": {"epochs": 15, "favour_rare": 0},
 }
 
 
@@ -37,7 +38,8 @@ def main():
     for model, name, architecture in VARIANTS:
         path = Path(arguments.folder, f"{model}-{name}.safetensors")
         if not path.exists():
-            changes = {"architecture": architecture, "refit": False, "validation_share": 0.15}
+            changes = {"architecture": architecture | {"members": 1}, "folds": 1}
+            changes["validation_share"] = 0.25
             train([data], path, load_recipe(model, "bundled", SHORT[model], changes), config=config)
         print(model, name, find_checkpoint(str(path)).info.training["validation"], flush=True)
 

@@ -20,7 +20,7 @@ def no_gradients():
 
 
 def pairs_of(scene):
-    return describe_pairs(scene, 8, ["layout"])
+    return describe_pairs(scene, 8, ["layout", "context"])
 
 
 def test_scenes_in_one_batch_do_not_see_each_other():
@@ -36,14 +36,16 @@ def test_a_frame_depends_on_its_predecessor_and_on_no_other():
     model, pairs = untrained("tempura", temporal_layers=3), pairs_of(crowd(3, 2.0))
     frames = pairs.boxes.frames[pairs.subjects]
     layout = pairs.pair_features["layout"] + (frames == 24)[:, None]
-    change = model.embed(replace(pairs, pair_features={"layout": layout})) - model.embed(pairs)
+    changed = replace(pairs, pair_features=pairs.pair_features | {"layout": layout})
+    (member,) = model.members
+    change = member.embed(model.tokens(changed)) - member.embed(model.tokens(pairs))
     assert set(frames[change.abs().amax(1) > 1e-5]) == {24, 30}
 
 
 def test_the_mixture_head_follows_its_equations():
     exclusive = [["look", "ignore"]]
     model = untrained("tempura", ("look", "hold", "ignore"), components=4, exclusive=exclusive)
-    head, z = model.head, 10 * torch.randn(5, model.peg.width)
+    head, z = model.members[0].head, 10 * torch.randn(5, model.shape.width)
     mean, variance = (torch.einsum("pd,ckd->pkc", z, w.rows) for w in (head.mean, head.variance))
     mixing = head.mixing(z).view(5, 4, 2).softmax(1)[..., [1, 0, 1]]
     activated = mean.sigmoid()
@@ -59,6 +61,23 @@ def test_the_mixture_head_follows_its_equations():
 
 def test_one_component_has_no_epistemic_uncertainty():
     assert not untrained("tempura", components=1)(pairs_of(crowd(2, 1))).epistemic.any()
+
+
+def test_members_form_one_mixture_whose_disagreement_is_epistemic():
+    model, pairs = untrained("tempura", members=3, components=1), pairs_of(crowd(3, 1))
+    each = torch.stack([m.head(m.embed(model.tokens(pairs))).probability for m in model.members])
+    together = model(pairs)
+    torch.testing.assert_close(together.probability, each.mean(0))
+    torch.testing.assert_close(together.epistemic, each.var(0, correction=0))
+    assert together.epistemic.min() > 0
+
+
+def test_smoothing_averages_one_pair_s_neighbouring_frames():
+    pairs = pairs_of(crowd(3, 2.0))
+    plain, smooth = (untrained("tempura", smoothing_s=s)(pairs).probability for s in (0, 0.4))
+    near = (pairs.runs[:, None] == pairs.runs) & (abs(pairs.times_s[:, None] - pairs.times_s) < 0.5)
+    weights = torch.tensor(near / near.sum(1, keepdims=True)).float()
+    torch.testing.assert_close(smooth, weights @ plain)
 
 
 def test_the_memory_bank_holds_the_last_epochs_centroids():
@@ -93,7 +112,7 @@ def test_sequences_of_very_different_lengths_attend_only_within_themselves():
     rng = np.random.default_rng(0)
     sequence = rng.permutation(np.repeat(np.arange(5), [1, 3, 17, 40, 100]))
     projected = torch.randn(len(sequence), 3 * 8)
-    mixed = Sequences(sequence, projected).attend(projected, 1, 0.0)
+    mixed = Sequences(sequence, projected).attend(projected, 1)
     query, key, value = projected.chunk(3, dim=1)
     apart = torch.from_numpy(sequence[:, None] != sequence)
     expected = (query @ key.T / 8**0.5).masked_fill(apart, -torch.inf).softmax(1) @ value

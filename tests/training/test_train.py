@@ -1,18 +1,25 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support.labelled import command, write_document
 from support.scenes import make_scene
 
 from vidgraph.models.catalog import find_checkpoint, parse_checkpoint
+from vidgraph.models.checkpoints import load_model
+from vidgraph.models.layers import only_fold
 from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.settings.relate import RelateSettings
 from vidgraph.schemas.tracks import TrackedVideo
-from vidgraph.stages.predict import Predictor
+from vidgraph.stages.pairs import describe_pairs
+from vidgraph.stages.predict import Predictor, read_pairs
 from vidgraph.stages.track_files.vidvrd import write_labelled
-from vidgraph.training.datasets import open_dataset
+from vidgraph.training.datasets import Dataset, open_dataset
+from vidgraph.training.datasets.dataset import assign_folds
 from vidgraph.training.recipe import load_recipe
 from vidgraph.training.train import train
 
@@ -109,6 +116,74 @@ def test_every_encoding_trains_and_predicts(folder, tmp_path, encoding):
     assert accuracy(train([open_dataset(folder)], tmp_path / "model", recipe)) >= 0.9
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_an_ensemble_learns_and_no_member_learns_from_its_own_fold(folder, tmp_path, model):
+    recipe = quick(model, epochs=25, folds=2, validation_share=0.5, architecture={"members": 2})
+    assert accuracy(train([open_dataset(folder)], tmp_path / "own", recipe)) >= 0.9
+
+    # Each fold calls every relation by its own name, which the other's member cannot learn.
+    data = open_dataset(folder)
+    renamed = [
+        replace(video, relations=(replace(video.relations[0], predicate=f"fold{fold}"),))
+        for video, fold in zip(data.train, assign_folds(data.train, 0.5, 2), strict=True)
+    ]
+    trained = load_model(train([Dataset("named", lambda: renamed, None)], tmp_path / "m", recipe))
+    pairs = describe_pairs(warehouse(True, np.random.default_rng(2), 5), 8, trained.features)
+    for fold in range(2):
+        with only_fold(trained, fold, 2):
+            scores = read_pairs(trained, pairs, np.arange(len(pairs)), 0).probabilities[0]
+        assert scores[fold] < 0.1 < 0.5 < scores[1 - fold]
+    assert len(trained.members) == 2
+
+
+def test_specialists_answer_for_their_own_data_set_s_predicates(folder, tmp_path):
+    own = open_dataset(folder)
+    renamed = [
+        replace(video, relations=(replace(video.relations[0], predicate="carry"),))
+        for video in own.train
+    ]
+    both = [own, Dataset("other", lambda: renamed, None)]
+    recipe = quick("tempura", epochs=25, specialists=[0, 1], architecture={"members": 2})
+    checkpoint = train(both, tmp_path / "model", recipe)
+    assert checkpoint.info.member_predicates == (("approach", "carry", "leave"), ("carry",))
+
+    predict = Predictor([checkpoint], min_score=0.5, settings=RelateSettings(), device="cpu")
+    for approaches, name in enumerate(("leave", "approach")):
+        found = predict(warehouse(approaches, np.random.default_rng(3), fps=5)).frame_relations
+        assert set(found["predicate"]) == {name, "carry"}
+    with pytest.raises(UsageError, match="`specialists` needs 2 data sets"):
+        train([*both, own], tmp_path / "model", recipe)
+
+
+def test_beside_tempura_the_mean_of_both_is_calibrated_on_videos_that_neither_saw(folder, tmp_path):
+    data = [open_dataset(folder)]
+    # Barely trained, it pulls every probability that it is averaged with towards the middle.
+    slow = {"epochs": 1, "learning_rate": 1e-9, "validation_share": 0.5}
+    tempura = train(data, tmp_path / "tempura", quick("tempura", **slow))
+    recipe = quick("social-fabric", epochs=25, validation_share=0.5)
+    errors = []
+    for beside in (None, tempura):
+        fabric = train(data, tmp_path / "fabric", recipe, beside=beside)
+        predict = Predictor([fabric, tempura], min_score=0, settings=RelateSettings(), device="cpu")
+        found = predict(warehouse(True, np.random.default_rng(4), fps=5)).relations
+        right = (found["predicate"] == "approach") & (found["subject_id"] == 0)
+        errors.append(np.square(found["score"] - right).sum())
+    assert errors[1] < errors[0]
+    assert f"{folder.name}, true tracks, beside tempura" in fabric.info.training["validation"]
+
+    seen_all = train(data, tmp_path / "tempura", quick("tempura", refit=True, **slow))
+    with pytest.raises(UsageError, match="needs held-out videos"):
+        train(data, tmp_path / "fabric", recipe, beside=seen_all)
+    with pytest.raises(UsageError, match="takes a tempura checkpoint"):
+        train(data, tmp_path / "fabric", recipe, beside=fabric)
+
+
+def test_folds_need_members_and_room():
+    for wrong in ({"folds": 2}, {"folds": 8, "architecture": {"members": 8}}):
+        with pytest.raises(UsageError, match="folds can be at most"):
+            load_recipe("tempura", "default", wrong)
+
+
 def test_training_never_overwrites_a_file_that_is_no_checkpoint(folder, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(UsageError, match=r"notes\.txt exists, and is not a checkpoint"):
@@ -126,7 +201,7 @@ def test_a_mistyped_recipe_key_is_refused():
     [
         (lambda data: data[:-100], "cut short"),
         (lambda data: b"\x80\x04pickle", "not a checkpoint"),
-        (lambda data: data.replace(b'format_version\\":1', b'format_version\\":9'), "format 9"),
+        (lambda data: data.replace(b'format_version\\":2', b'format_version\\":9'), "format 9"),
     ],
 )
 def test_a_damaged_or_newer_checkpoint_is_named(damage, message):
@@ -159,6 +234,21 @@ def test_a_long_held_out_video_is_validated_on_its_first_window(tmp_path):
         [open_dataset(tmp_path / "data")], tmp_path / "model", quick("social-fabric", epochs=20)
     )
     assert checkpoint.info.training["validation"]["data, true tracks"]["mAP"] == 100
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_format_1_checkpoint_starts_an_ensemble(folder, tmp_path, model):
+    (start,) = (Path(__file__).parents[1] / "fixtures/output-v1").glob(f"**/{model}-*.safetensors")
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text(
+        "{epochs: 1, min_steps: 0, learning_rate: 1.0e-9, architecture: {members: 2}}"
+    )
+    command("train", model, folder, "-o", tmp_path / "tuned", "--init", start, "-c", recipe)
+    old, new = (load_model(find_checkpoint(str(path))) for path in (start, tmp_path / "tuned"))
+    layer = "layers.0.weight" if model == "social-fabric" else "peg.mix.0.weight"
+    for member in new.members:
+        expected = old.members[0].get_parameter(layer)
+        torch.testing.assert_close(member.get_parameter(layer), expected, atol=2e-3, rtol=0)
 
 
 def test_init_refuses_another_shape(folder, tmp_path):

@@ -10,7 +10,10 @@ import typer
 
 app = typer.Typer()
 
-_FREE_WITH_INIT = ("dropout", "class_dropout", "exclusive", "spans", "ospu_boxes")
+_FREE_WITH_INIT = (
+    *("members", "dropout", "class_dropout", "exclusive"),
+    *("spans", "ospu_boxes", "smoothing_s", "skip_temporal"),
+)
 
 
 @app.command()
@@ -29,6 +32,9 @@ def train(
     preset: Annotated[str, typer.Option(help="default, bundled or paper.")] = "default",
     init: Annotated[
         str | None, typer.Option(help="Start from this checkpoint: a bundled name or a file.")
+    ] = None,
+    beside: Annotated[
+        str | None, typer.Option(help="Calibrate social-fabric for runs with this TEMPURA too.")
     ] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the videos.")] = None,
     seed: Annotated[
@@ -72,7 +78,8 @@ def train(
     if start:
         if start.info.model != model:
             raise UsageError(f"--init {init} is a {start.info.model} checkpoint, not {model}.")
-        shape = {key: v for key, v in start.info.architecture.items() if key != "exclusive"}
+        own = ("exclusive", "members")  # a whole ensemble would multiply the time unasked
+        shape = {key: v for key, v in start.info.architecture.items() if key not in own}
         layers.append({"architecture": shape, "features": list(start.info.features)})
     layers.append(read_yaml(recipe_file) if recipe_file else {})
     layers.append({key: v for key, v in {"epochs": epochs, "seed": seed}.items() if v is not None})
@@ -90,6 +97,7 @@ def train(
                 f"--init keeps the checkpoint's shape, but this changes "
                 f"{', '.join(resized) or 'its features'}. Leave out one of the two."
             )
+    partner = find_checkpoint(beside) if beside else None
     opened = [open_dataset(path, videos) for path in datasets]
 
     from vidgraph.training.loop import Progress
@@ -106,7 +114,9 @@ def train(
             file=sys.stderr,
         )
 
-    checkpoint = train_model(opened, output, recipe, config=config, init=start, report=report)
+    checkpoint = train_model(
+        opened, output, recipe, config=config, init=start, beside=partner, report=report
+    )
     figures = checkpoint.info.training["validation"]
     if not figures:
         print(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from vidgraph.models.migration import current_architecture
 from vidgraph.schemas.checkpoint import CHECKPOINT_FORMAT_VERSION, CheckpointInfo, ModelName
 from vidgraph.schemas.errors import UsageError, suggest
 
@@ -40,15 +41,22 @@ def parse_checkpoint(data: bytes, name: str = "The checkpoint") -> Checkpoint:
             )
         if 8 + header_size + max(entry["data_offsets"][1] for entry in header.values()) > len(data):
             raise UsageError(f"{name} is cut short. Copy or download it again.")
+        described["architecture"] = current_architecture(described)
         return Checkpoint(CheckpointInfo.model_validate(described), data)
     except (struct.error, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{name} is not a checkpoint made by `vidgraph train`.") from error
 
 
+def bundled_model(name: str) -> str | None:
+    """The model that a word of `--models` stands for, unless it names a file."""
+    model = name.lower().replace("_", "-")
+    return model if model in MODEL_NAMES else None
+
+
 def find_checkpoint(name: str) -> Checkpoint:
     """A bundled model by name, or a checkpoint file."""
-    bundled = name.lower().replace("_", "-")
-    path = BUNDLED_FOLDER / f"{bundled}.safetensors" if bundled in MODEL_NAMES else Path(name)
+    model = bundled_model(name)
+    path = BUNDLED_FOLDER / f"{model}.safetensors" if model else Path(name)
     try:
         return parse_checkpoint(path.expanduser().read_bytes(), name)
     except OSError as error:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vidgraph.models.word_vectors import spellings
+from vidgraph.schemas.scene import PairFrames
 from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
 
 # Names that COCO, VidVRD, VidOR and trackers use for one thing.
@@ -62,3 +63,6 @@ class ClassIndex:
 
     def rows(self, labels: Sequence[str]) -> np.ndarray:
         return np.array([self.row(label) for label in labels], dtype=np.int64)
+
+    def box_rows(self, pairs: PairFrames) -> np.ndarray:
+        return self.rows(pairs.labels)[pairs.boxes.tracks]

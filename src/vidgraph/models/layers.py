@@ -1,7 +1,9 @@
 """Pieces that both predicate models are built from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -10,10 +12,12 @@ from torch import Tensor, nn
 from vidgraph.models.classes import ClassIndex
 from vidgraph.schemas.scene import PairFrames
 
-SPAN_EVIDENCE_SIZE = 19
+SPAN_EVIDENCE_SIZE = 21
 
 Blend = Callable[[Tensor], Tensor]
 """Mixes each row of a batch with another, in training."""
+
+Member = TypeVar("Member", bound=nn.Module)
 
 
 def tensor_like(values: np.ndarray, reference: Tensor) -> Tensor:
@@ -26,6 +30,49 @@ def pixel_vectors(vectors: np.ndarray, reference: Tensor) -> Tensor:
     return nn.functional.layer_norm(tensor_like(np.array(vectors), reference), vectors.shape[1:])
 
 
+def window_means(values: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """The mean of each half-open window of rows, by prefix sums, so each frame is read once."""
+    sums = nn.functional.pad(values.cumsum(0, dtype=torch.float64), (0, 0, 1, 0))
+    totals = sums.index_select(0, ends) - sums.index_select(0, starts)
+    return totals.to(values.dtype) / (ends - starts)[:, None]
+
+
+class Members(nn.ModuleList, Generic[Member]):
+    """Networks of one shape, trained from different starts, whose probabilities are averaged."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, members: Iterable[Member]) -> None: ...
+        def __iter__(self) -> Iterator[Member]: ...
+        def __getitem__(self, index: int) -> Member: ...  # type: ignore[override]
+
+
+@contextmanager
+def only_fold(model: nn.Module, fold: int, folds: int) -> Iterator[None]:
+    """For a while, the model has only the members that held this fold's videos out."""
+    everyone = model.get_submodule("members")
+    model.members = Members(list(everyone.children())[fold::folds])
+    try:
+        yield
+    finally:
+        model.members = everyone
+
+
+class Dropout(nn.Module):
+    """Decides eight values with one random number. On a CPU, one number for each is slow."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.dropped = min(round(share * 256), 255)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.dropped):
+            return values
+        words = values.new_empty(values.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.uint8)[: values.numel()].view(values.shape).to(values.dtype)
+        return values * draws.sub_(self.dropped - 1).clamp_(0, 1).mul_(256 / (256 - self.dropped))
+
+
 class ClassTable(nn.Module):
     """One learned vector per word. Training derives `weight` from word vectors."""
 
@@ -34,13 +81,10 @@ class ClassTable(nn.Module):
         self.index = ClassIndex(words)
         self.weight = nn.Parameter(torch.zeros(len(words), size))
 
-    def box_rows(self, pairs: PairFrames) -> np.ndarray:
-        return self.index.rows(pairs.labels)[pairs.boxes.tracks]
-
     def forward(self, pairs: PairFrames) -> Tensor:
         """(R, size): the vector of each box's label."""
         table = self.weight
-        return table[tensor_like(self.box_rows(pairs), table)]
+        return table[tensor_like(self.index.box_rows(pairs), table)]
 
 
 class SpanCalibrator(nn.Module):
@@ -66,5 +110,5 @@ def feed_forward(sizes: Sequence[int], dropout: float) -> nn.Sequential:
     """Linear layers of these sizes, with an activation and dropout between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(), Dropout(dropout)]
     return nn.Sequential(*layers[:-2])

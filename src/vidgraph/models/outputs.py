@@ -36,8 +36,9 @@ class Outputs(nn.Module):
 
     def forward(self, logits: Tensor) -> Tensor:
         """From (..., outputs), the probabilities of the predicates and then of the parts."""
-        own, parts = functional.logsigmoid(logits).split(list(self.members.shape), dim=-1)
-        return torch.cat([own + parts @ self.members.T, parts], dim=-1).exp()
+        own, parts = logits.split(list(self.members.shape), dim=-1)
+        shared = (functional.logsigmoid(parts) @ self.members.T).exp()
+        return torch.cat([own.sigmoid() * shared, parts.sigmoid()], dim=-1)
 
     def with_parts(self, targets: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Targets for the parts too. A part is known where most of its predicates are."""

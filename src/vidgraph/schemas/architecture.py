@@ -8,11 +8,15 @@ from vidgraph.schemas.settings.base import Settings
 
 Encoding = Literal["social-fabric", "average", "transformer", "netvlad", "netrvlad"]
 
+MAX_MEMBERS = 32
+
 
 class SocialFabricShape(Settings):
+    members: int = Field(1, ge=1, le=MAX_MEMBERS, description="Stage 2 networks, averaged.")
     geometry: Literal["layout", "location"] = Field(
         "layout", description="Fitted shape and layout features, or the paper's motion feature."
     )
+    context: bool = Field(True, description="Read each track's habits and each pair's rivals.")
     masks: bool = Field(False, description="Read the paper's two 32 x 32 location masks.")
     class_size: int = Field(32, ge=1, description="Width of the class table.")
     hidden: tuple[int, ...] = Field((384, 384), description="Layers before R; the paper has none.")
@@ -27,6 +31,11 @@ class SocialFabricShape(Settings):
         "per-predicate", description="Cut each predicate's own span, or name whole proposals."
     )
 
+    @property
+    def box_features(self) -> tuple[str, ...]:
+        """Those that it reads of the features that need no pixels."""
+        return (self.geometry, *["context"] * self.context)
+
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
         if self.width % self.groups or (self.encoding == "transformer" and self.width % 8):
@@ -35,7 +44,12 @@ class SocialFabricShape(Settings):
 
 
 class TempuraShape(Settings):
+    members: int = Field(1, ge=1, le=MAX_MEMBERS, description="Networks after the OSPU, averaged.")
     layout: bool = Field(True, description="Read shape and layout features, which the paper lacks.")
+    context: bool = Field(True, description="Read each track's habits and each pair's rivals.")
+    smoothing_s: float = Field(
+        0.0, ge=0, le=1, description="Average a pair's scores over so many seconds on either side."
+    )
     class_size: int = Field(48, ge=1, description="Width of the class tables.")
     part_size: int = Field(64, ge=1, description="Width that each pixel feature is projected to.")
     union_channels: int = Field(32, ge=2, description="Channels of the reduced union map.")
@@ -46,6 +60,10 @@ class TempuraShape(Settings):
     feed_forward: int = Field(192, ge=1, description="Inner width of the pair transformers.")
     spatial_layers: int = Field(1, ge=0, description="Layers of the spatial encoder.")
     temporal_layers: int = Field(1, ge=0, description="Layers of the temporal decoder.")
+    norm: bool = Field(True, description="Layer norm in both, which blunts weight decay.")
+    skip_temporal: float = Field(
+        0.0, ge=0, lt=1, description="Share of training steps without the decoder."
+    )
     ospu_layers: int = Field(1, ge=0, description="Layers of the OSPU; 0 turns it off.")
     ospu_boxes: int = Field(12, ge=1, description="Longest piece of a track that the OSPU reads.")
     ospu_position_size: int = Field(32, ge=1, description="Width of the OSPU's box embedding.")
@@ -58,3 +76,8 @@ class TempuraShape(Settings):
     exclusive: tuple[tuple[str, ...], ...] = Field(
         (), description="Groups of predicates under a softmax; by default the data set's."
     )
+
+    @property
+    def box_features(self) -> tuple[str, ...]:
+        """Those that it reads of the features that need no pixels."""
+        return (*["layout"] * self.layout, *["context"] * self.context)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-CHECKPOINT_FORMAT_VERSION = 1
+CHECKPOINT_FORMAT_VERSION = 2
 ModelName = Literal["social-fabric", "tempura"]
 
 
@@ -16,6 +16,7 @@ class CheckpointInfo(BaseModel):
     classes: tuple[str, ...]  # those of the training data
     words: tuple[str, ...]  # rows of the class table: `classes`, then words placed by meaning
     predicates: tuple[str, ...]
+    member_predicates: tuple[tuple[str, ...], ...] = ()  # each TEMPURA member's, if they differ
     reversed_predicates: tuple[str, ...] = ()  # learned subject to object, but true the other way
     features: dict[str, int] = {}  # the pixel features that it reads, with their sizes
     # What made those features: `detector`, `weights`, `union_grid`, `i3d_weights`, as they apply.

@@ -13,8 +13,14 @@ from vidgraph.schemas.tracks import Track, Tubelets
 Columns = dict[str, np.ndarray]
 """Rows of an output table, column by column."""
 
-SHAPE_SIZE = 42
-LAYOUT_SIZE = 42
+MOTION_SIZE = 12  # four corners, and their change on either side
+# The models' features that need no pixels: how many numbers each has for a box, and for a pair.
+GEOMETRY_SIZES = {"layout": (42, 42), "location": (0, 42), "context": (16, 8)}
+
+
+def geometry_size(names: Sequence[str]) -> int:
+    """Of a pair's row, with both of its boxes."""
+    return sum(2 * GEOMETRY_SIZES[name][0] + GEOMETRY_SIZES[name][1] for name in names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +73,13 @@ class PairFrames:
 
     labels: tuple[str, ...]  # per track
     boxes: BoxRows
-    box_features: dict[str, np.ndarray]  # "shape", and pixel features: (R, D)
+    box_features: dict[str, np.ndarray]  # geometry and pixel features: (R, D)
     union_features: dict[str, np.ndarray]  # (U, D), one row per unordered pair
     subjects: np.ndarray  # (P,) into `boxes`
     objects: np.ndarray  # (P,)
     unions: np.ndarray  # (P,) into `union_features`
     runs: np.ndarray  # (P,) ascending; one pair on consecutive analysed frames
-    pair_features: dict[str, np.ndarray]  # "layout" and "location": (P, D)
+    pair_features: dict[str, np.ndarray]  # geometry: (P, D)
 
     def __len__(self) -> int:
         return len(self.subjects)
@@ -81,6 +87,10 @@ class PairFrames:
     @property
     def times_s(self) -> np.ndarray:
         return self.boxes.times_s[self.subjects]
+
+    def of_boxes(self, geometry: Sequence[str]) -> list[np.ndarray]:
+        """The parts of these features that describe one box."""
+        return [self.box_features[name] for name in geometry if GEOMETRY_SIZES[name][0]]
 
     def take(self, rows: np.ndarray) -> Self:
         """These pair rows, in ascending order. A run is split where rows are left out."""

@@ -9,6 +9,7 @@ from vidgraph.schemas.runs import run_bounds, span_means, time_windows
 from vidgraph.schemas.scene import BoxRows, Scene
 
 _FIT_REACH_S = 0.6
+_HABIT_REACH_S = 10.0
 _PAPER_REACH_S = 0.5  # 15 frames at 30 a second
 
 
@@ -32,6 +33,15 @@ def _group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return sums[groups] / np.bincount(groups)[groups, None].astype(values.dtype)
 
 
+def _log_ranks(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, log(1 + how many of its group have a smaller value)."""
+    keys = groups * 1e3 + values.clip(0, 999)
+    ordered = np.sort(keys)
+    return np.log1p(
+        np.searchsorted(ordered, keys - 1e-3) - np.searchsorted(ordered, groups * 1e3 - 0.5)
+    )
+
+
 def _with_changes(
     values: np.ndarray, runs: np.ndarray, times_s: np.ndarray, period_s: float
 ) -> np.ndarray:
@@ -42,7 +52,7 @@ def _with_changes(
 
 
 def motion_features(scene: Scene, boxes: BoxRows) -> np.ndarray:
-    """(R, 12): the `features/motion` table."""
+    """(R, MOTION_SIZE): the `features/motion` table."""
     return _with_changes(boxes.unit_xyxy, boxes.runs, boxes.times_s, scene.period_s)
 
 
@@ -67,8 +77,9 @@ class Geometry:
     root of the picture's area, so that portrait and landscape pictures agree.
     """
 
-    def __init__(self, scene: Scene, boxes: BoxRows) -> None:
+    def __init__(self, scene: Scene, boxes: BoxRows, labels: Sequence[str]) -> None:
         self._boxes = boxes
+        self._labels = np.unique(labels, return_inverse=True)[1][boxes.tracks]
         aspect = np.sqrt(scene.info.width / scene.info.height)
         picture = np.array([aspect, 1 / aspect])
         low, high = boxes.unit_xyxy[:, :2] * picture, boxes.unit_xyxy[:, 2:] * picture
@@ -90,13 +101,14 @@ class Geometry:
         self._moves = moves
         self._centre, self._log_size = fitted[:, :2], fitted[:, 2:]
         self._size = np.exp(self._log_size)
+        self._corners = np.hstack([self._centre - self._size / 2, self._centre + self._size / 2])
         self._scale = np.sqrt(self._size[:, :1] * self._size[:, 1:])
         self._velocity, self._growth = np.split(slope.astype(np.float32), 2, axis=1)
         self._wobble = np.sqrt(residual).astype(np.float32)
         self._wobble[:, :2] /= self._scale
 
     def shape_features(self) -> np.ndarray:
-        """(R, SHAPE_SIZE): one box on its own, and against its track and its frame."""
+        """(R, 42): one box on its own, and against its track and its frame."""
         boxes, scale = self._boxes, self._scale
         corners = np.clip(boxes.unit_xyxy, -0.5, 1.5)
         aspect = self._log_size[:, :1] - self._log_size[:, 1:]
@@ -131,12 +143,9 @@ class Geometry:
         ]
         return np.concatenate(features, axis=1, dtype=np.float32)
 
-    def layout_features(
-        self, subjects: np.ndarray, objects: np.ndarray, labels: Sequence[str]
-    ) -> np.ndarray:
-        """(P, LAYOUT_SIZE): the subject against the object."""
-        corners = np.concatenate([self._centre - self._size / 2, self._centre + self._size / 2], 1)
-        subject_box, object_box = corners[subjects], corners[objects]
+    def layout_features(self, subjects: np.ndarray, objects: np.ndarray) -> np.ndarray:
+        """(P, 42): the subject against the object."""
+        subject_box, object_box = self._corners[subjects], self._corners[objects]
         subject_size, object_size = self._size[subjects], self._size[objects]
         scale = (self._scale[subjects] + self._scale[objects]) / 2
         offset = self._centre[subjects] - self._centre[objects]
@@ -158,8 +167,6 @@ class Geometry:
             _dot(object_velocity, towards),
             self._growth[subjects] - self._growth[objects],
         ]
-        _, label_ids = np.unique(labels, return_inverse=True)
-        box_labels = label_ids[self._boxes.tracks]
         features = [
             _squash(offset / scale, 0.2),
             _squash(np.abs(offset) / scale, 0.2),
@@ -181,6 +188,35 @@ class Geometry:
             _dot(subject_velocity, towards) / (subject_speed + 0.05),
             _dot(object_velocity, towards) / (object_speed + 0.05),
             _squash(np.minimum(subject_speed, object_speed), 0.05),
-            (box_labels[subjects] == box_labels[objects])[:, None],
+            (self._labels[subjects] == self._labels[objects])[:, None],
         ]
         return np.concatenate(features, axis=1, dtype=np.float32)
+
+    def habit_features(self) -> np.ndarray:
+        """(R, 16): a track's usual place, size and movement, and how this box differs."""
+        boxes = self._boxes
+        state = np.hstack([np.clip(boxes.unit_xyxy, -0.5, 1.5) * 2 - 1, self._log_size / 2 + 0.7])
+        rates = _squash(np.hstack([self._velocity / self._scale, self._growth]), 0.05)
+        windows = time_windows(boxes.tracks, boxes.times_s, _HABIT_REACH_S)
+        usual = span_means(np.hstack([state, rates]), *windows)
+        return np.concatenate([usual, _squash(state - usual[:, :6], 0.05)], 1, dtype=np.float32)
+
+    def rival_features(self, subjects: np.ndarray, objects: np.ndarray) -> np.ndarray:
+        """(P, 8): ranks by distance and by overlap, among the pairs that share a box.
+
+        Of three people near a cup, the nearest holds it.
+        """
+        scale = (self._scale[subjects] + self._scale[objects]) / 2
+        distance = (_length(self._centre[subjects] - self._centre[objects]) / scale)[:, 0]
+        subject_box, object_box = self._corners[subjects], self._corners[objects]
+        uncovered = 1 - intersection_area(subject_box, object_box) / box_area(object_box)
+        kinds = self._labels.max() + 1
+        rivalries = (
+            subjects,
+            objects,
+            subjects * kinds + self._labels[objects],
+            objects * kinds + self._labels[subjects],
+        )
+        measures = (distance, 100 * uncovered + distance)
+        ranks = [_log_ranks(values, groups) for values in measures for groups in rivalries]
+        return np.stack(ranks, axis=1, dtype=np.float32)

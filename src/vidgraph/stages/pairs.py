@@ -110,8 +110,8 @@ def pair_runs(boxes: BoxRows, subjects: np.ndarray, objects: np.ndarray) -> np.n
 def describe_pairs(scene: Scene, neighbours: int, features: Collection[str]) -> PairFrames:
     """The pairs of a scene that has boxes, with the named features.
 
-    `shape` and `layout` are computed together, from boxes alone; `location` is the Social Fabric
-    paper's motion feature. The rest are pixel features that the scene's tubelets carry.
+    `layout` and `context` come from boxes alone, as does `location`, the Social Fabric paper's
+    motion feature. The rest are pixel features that the scene's tubelets carry.
     """
     tubelets = scene.tubelets
     boxes, labels = order_boxes(scene)
@@ -135,10 +135,13 @@ def describe_pairs(scene: Scene, neighbours: int, features: Collection[str]) -> 
     if union_features:
         unions = _union_rows(tubelets, boxes.source_rows[subjects], boxes.source_rows[objects])
     pair_features = {}
+    geometry = Geometry(scene, boxes, labels)
     if "layout" in features:
-        geometry = Geometry(scene, boxes)
-        box_features["shape"] = geometry.shape_features()
-        pair_features["layout"] = geometry.layout_features(subjects, objects, labels)
+        box_features["layout"] = geometry.shape_features()
+        pair_features["layout"] = geometry.layout_features(subjects, objects)
+    if "context" in features:
+        box_features["context"] = geometry.habit_features()
+        pair_features["context"] = geometry.rival_features(subjects, objects)
     if "location" in features:
         pair_features["location"] = location_features(scene, boxes, subjects, objects, runs)
     return PairFrames(

@@ -41,31 +41,36 @@ class Reading:
     probabilities: np.ndarray  # (pair rows, predicates), or (proposals, predicates)
     offered: np.ndarray  # like `probabilities`, or broadcast to it: where it may give a relation
     proposals: tuple[np.ndarray, np.ndarray] | None = None  # set if it names them whole
+    pooled: np.ndarray | bool = False  # like `offered`: where the other model had a say
 
     def candidates(self) -> Candidates:
         names = self.model.info.predicates
         if self.proposals:
             return whole_proposals(self.pairs, names, *self.proposals, self.probabilities)
-        return cut_spans(self.pairs, names, self.probabilities * self.offered)
+        return cut_spans(self.pairs, names, self.probabilities * self.offered, self.pooled)
 
 
 def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:
-    proposer, namer = model.proposer, model.namer
-    interactivity = proposer.on_frames(pairs, proposer.embed(pairs))[:, 0]
-    inside = pairs.take(core)
+    interactivity = model.proposer.on_frames(pairs, model.proposer.embed(pairs))[:, 0]
+    inside, in_core = pairs.take(core), tensor_like(core, interactivity)
     starts, ends, scores = watershed(interactivity.cpu().numpy()[core], inside.runs)
-    embedded = namer.embed(pairs)
-    in_core = tensor_like(core, embedded)
-    weights = namer.primitive_weights(embedded[in_core])
-    proposals = inside.span_columns(starts, ends) | {
-        "score": scores,
-        "primitives": span_means(weights.cpu().numpy(), starts, ends).astype(np.float32),
-    }
-    count = len(model.info.predicates)
-    if model.shape.spans == "proposal":
-        named = namer.on_spans(embedded[in_core], starts, ends)[:, :count].cpu().numpy()
-        return Reading(model, inside, proposals, named, np.ones(1, bool), (starts, ends))
-    probabilities = namer.on_frames(pairs, embedded)[in_core, :count].cpu().numpy()
+    proposals = inside.span_columns(starts, ends) | {"score": scores}
+    names_whole = model.shape.spans == "proposal"
+    total = interactivity.new_zeros(
+        len(starts if names_whole else core), len(model.info.predicates)
+    )
+    for namer in model.members:
+        embedded = namer.embed(pairs)
+        if "primitives" not in proposals:
+            weights = namer.primitive_weights(embedded[in_core]).cpu().numpy()
+            proposals["primitives"] = span_means(weights, starts, ends).astype(np.float32)
+        if names_whole:
+            total += namer.on_spans(embedded[in_core], starts, ends)[:, : total.shape[1]]
+        else:
+            total += namer.on_frames(pairs, embedded)[in_core, : total.shape[1]]
+    probabilities = (total / len(model.members)).cpu().numpy()
+    if names_whole:
+        return Reading(model, inside, proposals, probabilities, np.ones(1, bool), (starts, ends))
     proposed = np.zeros((len(core), 1), dtype=bool)
     proposed[ranges(starts, ends)] = True
     return Reading(model, inside, proposals, probabilities, proposed)
@@ -119,23 +124,24 @@ def score_candidates(model: PredicateModel, pairs: PairFrames, candidates: Candi
 def _knows_both(reading: Reading) -> np.ndarray:
     """Per pair row: whether the model has a class for its subject and for its object."""
     pairs, index = reading.pairs, reading.model.class_index
-    known = (index.rows(pairs.labels) != index.unknown)[pairs.boxes.tracks]
+    known = index.box_rows(pairs) != index.unknown
     return known[pairs.subjects] & known[pairs.objects]
 
 
-def _pool_opinions(fabric: Reading, tempura: Reading) -> tuple[Reading, Reading]:
+def pool_opinions(fabric: Reading, tempura: Reading) -> tuple[Reading, Reading]:
     """Where both models can judge a fact, it becomes one relation, from their mean probability."""
     names, other_names = fabric.model.info.predicates, tempura.model.info.predicates
     if fabric.proposals or tempura.model.info.reversed_predicates:
         return fabric, tempura
     _, own, other = np.intersect1d(names, other_names, return_indices=True)
     rows = np.flatnonzero(_knows_both(fabric) & _knows_both(tempura) & fabric.offered[:, 0])
-    pooled = fabric.probabilities.copy()
-    pooled[np.ix_(rows, own)] += tempura.probabilities[np.ix_(rows, other)]
-    pooled[np.ix_(rows, own)] /= 2
+    mean, cells = fabric.probabilities.copy(), np.ix_(rows, own)
+    mean[cells] = (mean[cells] + tempura.probabilities[np.ix_(rows, other)]) / 2
+    pooled = np.zeros(mean.shape, bool)
+    pooled[cells] = True
     offered = np.broadcast_to(tempura.offered, tempura.probabilities.shape).copy()
     offered[np.ix_(rows, other)] = False
-    return replace(fabric, probabilities=pooled), replace(tempura, offered=offered)
+    return replace(fabric, probabilities=mean, pooled=pooled), replace(tempura, offered=offered)
 
 
 def _in_spoken_order(rows: Columns, reversed_predicates: Sequence[str]) -> Columns:
@@ -179,7 +185,7 @@ class Predictor:
             return SceneRelations()
         readings = [read_pairs(model, pairs, core, self._min_score) for model in self._models]
         if len(readings) == 2:
-            readings = list(_pool_opinions(*readings))
+            readings = list(pool_opinions(*readings))
         own_rows, relations = {}, []
         for reading in readings:
             info = reading.model.info
@@ -207,15 +213,14 @@ class Predictor:
         scene = Scene(video.info, video.info.fps, video.tracks, video.tubelets)
         pairs = describe_pairs(scene, len(video.tubelets), self._features)
         source_rows = pairs.boxes.source_rows
-        labels, label_scores = model.subject_classes.box_rows(pairs), np.ones(len(source_rows))
+        labels, label_scores = model.class_index.box_rows(pairs), np.ones(len(source_rows))
         if class_scores is not None:
             posterior = model.classify(pairs, class_scores[source_rows])[1].softmax(1).cpu().numpy()
             labels, label_scores = posterior.argmax(1), posterior.max(1)
         probabilities = np.zeros((0, len(model.info.predicates)), np.float32)
         if len(pairs):
-            probabilities = (
-                model.head(model.embed(pairs, box_classes=labels)).probability.cpu().numpy()
-            )
+            tokens = model.tokens(pairs, box_classes=labels)
+            probabilities = model.judge(tokens).probability.cpu().numpy()
         original = np.argsort(source_rows)
         return FrameGraph(
             labels[original],

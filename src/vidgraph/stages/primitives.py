@@ -47,5 +47,6 @@ def example_primitives(
         interpolated=np.zeros(2, bool),
     )
     scene = Scene(VideoInfo(width, height, 1.0, 1, 1.0), 1.0, tracks, tubelets)
-    embedded = model.namer.embed(describe_pairs(scene, 1, model.features))
-    return model.namer.primitive_weights(embedded)[0].numpy()
+    namer = model.members[0]
+    embedded = namer.embed(describe_pairs(scene, 1, model.features))
+    return namer.primitive_weights(embedded)[0].numpy()

@@ -20,7 +20,9 @@ from vidgraph.stages.pairs import order_boxes
 
 WINDOW_S = 120.0
 WINDOW_BOXES = 3000
-_CONTEXT_S = 2.0  # more than the reach of the features and of the models' windows together
+# More than the reach of the fitted velocities and of the models' windows together. A track's
+# averages reach further, but are taken over what the window holds: a crowd's is only seconds long.
+_CONTEXT_S = 2.0
 
 
 def split_scenes(

@@ -58,15 +58,17 @@ def _predicate_traits(names: tuple[str, ...]) -> np.ndarray:
 
 
 def _doubles(pairs: PairFrames) -> np.ndarray:
-    """For each pair row, how far either box is the copy of a better track's of the same class."""
+    """(P, 2): how far either box is the copy of a better track's, of its class and of another."""
     boxes = pairs.boxes
     labels = np.unique(pairs.labels, return_inverse=True)[1][boxes.tracks]
     outranked = boxes.track_scores[pairs.subjects] < boxes.track_scores[pairs.objects]
-    rows = np.flatnonzero(outranked & (labels[pairs.subjects] == labels[pairs.objects]))
-    subjects, objects = pairs.subjects[rows], pairs.objects[rows]
-    overlap = np.zeros(len(labels), np.float32)
-    np.maximum.at(overlap, subjects, box_iou(boxes.unit_xyxy[subjects], boxes.unit_xyxy[objects]))
-    return np.clip(4 * np.maximum(overlap[pairs.subjects], overlap[pairs.objects]) - 1.6, 0, 1)
+    subjects, objects = pairs.subjects[outranked], pairs.objects[outranked]
+    overlap = np.zeros((len(labels), 2), np.float32)
+    cells = subjects, (labels[subjects] != labels[objects]).astype(np.int64)
+    np.maximum.at(overlap, cells, box_iou(boxes.unit_xyxy[subjects], boxes.unit_xyxy[objects]))
+    either = np.maximum(overlap[pairs.subjects], overlap[pairs.objects])
+    # A rider overlaps a bicycle by half, so another class has to fit more closely.
+    return np.clip(4 * either - [1.6, 2.2], 0, 1)
 
 
 def _candidates(
@@ -76,6 +78,7 @@ def _candidates(
     ends: np.ndarray,
     predicates: np.ndarray,
     probabilities: list[np.ndarray],
+    pooled: np.ndarray,
 ) -> Candidates:
     """`probabilities` are five summaries of each span, its mean first."""
     boxes = pairs.boxes
@@ -88,6 +91,7 @@ def _candidates(
     scores = np.clip(
         [boxes.track_scores[rows[starts]] for rows in (pairs.subjects, pairs.objects)], 0.05, 1
     )
+    doubles = 3 * span_means(_doubles(pairs), starts, ends).T
     evidence = [
         *map(_logit, probabilities),
         log_seconds(starts, ends),
@@ -97,15 +101,22 @@ def _candidates(
         (starts == run_starts) * 0.5 + (ends == run_ends) * 0.5,
         np.log(scores).sum(axis=0) * 3,
         scores.min(axis=0) == 1,  # tracks that are given as true
-        3 * span_means(_doubles(pairs), starts, ends),
+        doubles[0],
         np.log(np.bincount(pairs.subjects)[pairs.subjects[starts]].clip(max=12)),
         *_predicate_traits(tuple(names))[:, predicates],
+        doubles[1],
+        pooled,
     ]
     return Candidates(starts, ends, predicates, np.stack(evidence, axis=1, dtype=np.float32))
 
 
-def cut_spans(pairs: PairFrames, names: Sequence[str], probabilities: np.ndarray) -> Candidates:
-    """A watershed for each predicate on each run: its spans above each of several levels."""
+def cut_spans(
+    pairs: PairFrames, names: Sequence[str], probabilities: np.ndarray, pooled: np.ndarray | bool
+) -> Candidates:
+    """A watershed for each predicate on each run: its spans above each of several levels.
+
+    `pooled` broadcasts to `probabilities`, and says which are the mean of two models.
+    """
     run_starts, run_ends = run_bounds(pairs.runs)
     peaks = np.maximum.reduceat(probabilities, run_starts, axis=0)
     runs, predicates = np.nonzero(peaks >= _LEVELS[0])
@@ -131,9 +142,11 @@ def cut_spans(pairs: PairFrames, names: Sequence[str], probabilities: np.ndarray
         (flanks - inside) / (2 * lengths),
         (sums[after] - sums[first]) / (after - first),
     ]
-    return _candidates(
-        pairs, names, rows[starts], rows[ends - 1] + 1, predicates[series[starts]], summaries
+    share = span_means(
+        np.broadcast_to(pooled, probabilities.shape)[rows, predicates[series]], starts, ends
     )
+    spans = rows[starts], rows[ends - 1] + 1
+    return _candidates(pairs, names, *spans, predicates[series[starts]], summaries, share)
 
 
 def whole_proposals(
@@ -147,4 +160,5 @@ def whole_proposals(
     best = np.argsort(-probabilities, axis=1, kind="stable")[:, :_PREDICATES_PER_PROPOSAL]
     proposals, predicates = np.repeat(np.arange(len(starts)), best.shape[1]), best.reshape(-1)
     summaries = [probabilities[proposals, predicates]] * 5
-    return _candidates(pairs, names, starts[proposals], ends[proposals], predicates, summaries)
+    spans = starts[proposals], ends[proposals]
+    return _candidates(pairs, names, *spans, predicates, summaries, np.zeros(len(proposals)))

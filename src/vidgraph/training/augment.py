@@ -1,12 +1,17 @@
 """Changes to a training scene that leave its labels true, or change them in a known way."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
+from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.scene import Scene
 
 _SIDES = {"left": "right", "right": "left"}
+_DIRECTIONS = {"toward": ["away"], "towards": ["away"], "away": ["toward", "towards"]}
+_ONE_WAY = frozenset({"follow", "chase", "pull", "push", "fall_off"})
 
 
 def _with_boxes(scene: Scene, boxes_xyxy: np.ndarray) -> Scene:
@@ -23,8 +28,59 @@ def mirror_predicate(predicate: str) -> str:
     return "_".join(_SIDES.get(word, word) for word in predicate.split("_"))
 
 
-def reframe(scene: Scene, rng: np.random.Generator) -> Scene:
-    """The same action from a camera with another zoom, aim and picture shape."""
+def _backwards(predicate: str, predicates: Collection[str]) -> str | None:
+    choices = product(*(_DIRECTIONS.get(word, [word]) for word in predicate.split("_")))
+    names = (name for name in map("_".join, choices) if name in predicates)
+    return None if predicate in _ONE_WAY else next(names, None)
+
+
+def reverse(video: LabelledVideo, predicates: Collection[str]) -> LabelledVideo:
+    """Played backwards, unless none of `predicates` would then name one of its relations."""
+    tracked, rows, info = video.video, video.video.tubelets, video.video.info
+    names = {name: _backwards(name, predicates) for name in {r.predicate for r in video.relations}}
+    if not len(rows) or None in names.values():
+        return video
+    count = max(info.frame_count, int(rows.frames[-1]) + 1)
+    frames = count - 1 - rows.frames
+    rows = replace(rows, frames=frames, times_s=frames / info.fps)
+    relations = tuple(
+        replace(
+            relation,
+            predicate=str(names[relation.predicate]),
+            start_frame=max(count - relation.end_frame, 0),
+            end_frame=max(count - relation.start_frame, 0),
+        )
+        for relation in video.relations
+    )
+    tracks = tuple(
+        replace(
+            track,
+            start_frame=count - track.end_frame,
+            end_frame=count - track.start_frame,
+            start_s=count / info.fps - track.end_s,
+            end_s=count / info.fps - track.start_s,
+        )
+        for track in tracked.tracks
+    )
+    rows = rows.take(np.lexsort((rows.track_ids, frames)))
+    return replace(video, video=replace(tracked, tracks=tracks, tubelets=rows), relations=relations)
+
+
+def refilm(scene: Scene, rng: np.random.Generator) -> Scene:
+    """The same action, a little faster or slower, from another camera that sways."""
+    scene, pace = _reframe(scene, rng), np.exp(rng.normal(0, 0.25))
+    rows = replace(scene.tubelets, times_s=scene.tubelets.times_s * pace)
+    scene = replace(scene, fps=scene.fps / pace, tubelets=rows)
+    if scene.info.frame_count == 1:
+        return scene
+    rates, phases = rng.uniform(0.5, 2, 2), rng.uniform(0, 7, 2)
+    speeds = rng.normal(0, 0.04 * rng.random(), 2) * scene.info.width
+    sway = np.sin(rows.times_s[:, None] * rates + phases) / rates * speeds
+    return _with_boxes(scene, rows.boxes_xyxy + np.tile(sway, 2))
+
+
+def _reframe(scene: Scene, rng: np.random.Generator) -> Scene:
+    """Another zoom, aim and picture shape."""
     info = scene.info
     size = np.array([info.width, info.height])
     zoom = np.exp(rng.normal(-0.05, 0.15) + rng.normal(0, 0.04, 2))

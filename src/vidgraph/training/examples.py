@@ -1,6 +1,6 @@
 """Labelled videos as batches of pair rows with targets, freshly augmented in every epoch."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,7 +11,7 @@ from vidgraph.models.classes import ClassIndex
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.boxes import relative_distance
 from vidgraph.schemas.checkpoint import CheckpointInfo
-from vidgraph.schemas.runs import ranges
+from vidgraph.schemas.runs import changes, ranges
 from vidgraph.schemas.scene import PairFrames, Scene
 from vidgraph.schemas.settings.relate import RelateSettings
 from vidgraph.schemas.tracks import Tubelets
@@ -20,13 +20,11 @@ from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.sampling import is_analysed
 from vidgraph.stages.supplied import sample_tracks
 from vidgraph.training import augment
-from vidgraph.training.noise import add_noise
+from vidgraph.training.noise import add_doubles, add_noise
 from vidgraph.training.recipe import Recipe
 
 NEIGHBOURS = RelateSettings().neighbours
 _LONGEST_VIEW_S = 60.0
-_DRAW_S = 3.0
-_DEAL_S = 0.6
 _IDLE_SHARE = 0.1
 _FAR = 6.0  # in object sizes
 
@@ -37,22 +35,34 @@ class Example:
     targets: np.ndarray  # (P, predicates) float32
     known: np.ndarray  # (P, predicates) bool: one data set says nothing of another's predicates
     box_classes: np.ndarray  # (R,) the true class of each box
+    folds: np.ndarray  # (P,) the held-out set of each row's video, or -1
+    in_picture: np.ndarray  # (P,) bool: whether its video has only one frame
+
+    def select(self, rows: np.ndarray) -> Self:
+        """These rows, with all the boxes."""
+        return type(self)(
+            self.pairs.take(rows),
+            self.targets[rows],
+            self.known[rows],
+            self.box_classes,
+            self.folds[rows],
+            self.in_picture[rows],
+        )
 
     def take(self, rows: np.ndarray) -> Self:
         """These rows, and of the boxes only theirs and a few on either side, for the OSPU."""
-        pairs = self.pairs.take(rows)
-        near = np.concatenate([pairs.subjects, pairs.objects])[:, None] + np.arange(-2, 3)
-        kept = np.unique(near.clip(0, len(self.box_classes) - 1))
-        return type(self)(
-            pairs.keep_boxes(kept), self.targets[rows], self.known[rows], self.box_classes[kept]
+        chosen = self.select(rows)
+        near = np.concatenate([chosen.pairs.subjects, chosen.pairs.objects])[:, None] + np.arange(
+            -2, 3
         )
+        kept = np.unique(near.clip(0, len(self.box_classes) - 1))
+        pairs = chosen.pairs.keep_boxes(kept)
+        return replace(chosen, pairs=pairs, box_classes=self.box_classes[kept])
 
-    def deal(
-        self, rows: int, rng: np.random.Generator, stretch_s: float = _DEAL_S
-    ) -> list[np.ndarray]:
+    def deal(self, rows: int, rng: np.random.Generator, stretch_s: float) -> list[np.ndarray]:
         """Random sets of about so many rows. A subject's pairs stay together for `stretch_s`."""
         pairs = self.pairs
-        stretch = (pairs.times_s / stretch_s + rng.random()).astype(np.int64)
+        stretch = (pairs.times_s / stretch_s + 1e-6).astype(np.int64)
         keys = pairs.boxes.tracks[pairs.subjects] * (stretch.max() + 1) + stretch
         _, unit, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         order = rng.permutation(len(sizes))
@@ -67,7 +77,7 @@ class Example:
             PairFrames.concatenate([part.pairs for part in parts]),
             *(
                 np.concatenate([getattr(p, name) for p in parts])
-                for name in ("targets", "known", "box_classes")
+                for name in ("targets", "known", "box_classes", "folds", "in_picture")
             ),
         )
 
@@ -85,6 +95,7 @@ class Source:
     features: Collection[str]  # what `describe_pairs` is asked for
     stand_ins: dict[str, list[str]]  # for each class here, and `object`: like classes of other data
     pixels: Callable[[str], Tubelets] | None  # by video name
+    folds: Mapping[str, int]  # by video name
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -143,9 +154,10 @@ class Source:
         targets = np.zeros((len(pairs), len(self._columns)), np.float32)
         targets[order[ranges(starts, ends)], np.repeat(columns, ends - starts)] = 1
         classes = self._class_index.rows([track.label for track in video.video.tracks])
-        return Example(
-            pairs, targets, np.broadcast_to(self.known, targets.shape), classes[box_tracks]
-        )
+        known = np.broadcast_to(self.known, targets.shape)
+        folds = np.full(len(pairs), self.folds[video.name])
+        in_picture = np.full(len(pairs), video.video.info.frame_count == 1)
+        return Example(pairs, targets, known, classes[box_tracks], folds, in_picture)
 
     def _swap_classes(
         self, video: LabelledVideo, rng: np.random.Generator
@@ -166,16 +178,22 @@ class Source:
         """One epoch's examples of a video."""
         recipe = self.recipe
         video, nameless = self._swap_classes(video, rng)
+        if recipe.reverse and not self.pixels and rng.random() < 0.5:
+            video = augment.reverse(video, self.predicates)
         scene, true_ids = self.scene(video, rng), None
         if not len(scene.tubelets):
             return
         mirrored = recipe.mirror and not self.pixels and rng.random() < 0.5
         if mirrored:
-            scene = augment.reframe(augment.mirror(scene), rng)
+            scene = augment.mirror(scene)
+        if not self.pixels and rng.random() < recipe.camera:
+            scene = augment.refilm(scene, rng)
         if scene.info.frame_count == 1 and rng.random() < recipe.noise:
             scene = augment.animate(scene, rng)
         if rng.random() < recipe.noise:
             scene, true_ids = add_noise(scene, self.classes, rng)
+            scene, doubles = add_doubles(scene, true_ids, self.classes, rng)
+            true_ids |= doubles
 
         def rename(subject_id: int, predicate: str, object_id: int) -> str | None:
             """A nameless thing has a place but no gait, and takes part in no named action."""
@@ -186,12 +204,15 @@ class Source:
             return position if subject_id in nameless or not position else name
 
         example = self._thin_out(self.label(video, scene, true_ids, rename), rng)
-        yield self._draw(example, rng, recipe.video_rows)
+        budget = recipe.video_rows
+        if recipe.picture_rows and example.in_picture.any():
+            budget = min(budget, recipe.picture_rows)
+        yield self._draw(example, rng, budget)
         if rng.random() < recipe.far_pairs:
             far = self.label(video, augment.tear_apart(scene, rng), true_ids, lambda *_: None)
             boxes = far.pairs.boxes.unit_xyxy * np.tile([scene.info.width, scene.info.height], 2)
             distance = relative_distance(boxes[far.pairs.subjects], boxes[far.pairs.objects])
-            yield self._draw(far.take(np.flatnonzero(distance > _FAR)), rng, recipe.video_rows // 2)
+            yield self._draw(far.take(np.flatnonzero(distance > _FAR)), rng, max(budget // 2, 1))
 
     def _thin_out(self, example: Example, rng: np.random.Generator) -> Example:
         """Where only people act, the pairs of other subjects are most rows and teach little."""
@@ -200,12 +221,16 @@ class Source:
         kept = (acts | (rng.random(len(acts)) < _IDLE_SHARE))[pairs.boxes.tracks[pairs.subjects]]
         return example.take(np.flatnonzero(kept | example.targets.any(axis=1)))
 
-    @staticmethod
-    def _draw(example: Example, rng: np.random.Generator, budget: int) -> Example:
+    def _draw(self, example: Example, rng: np.random.Generator, budget: int) -> Example:
         """About `budget` rows, so that a long or crowded video does not outweigh the others."""
-        if len(example.pairs) <= budget:
+        pairs = example.pairs
+        if self.recipe.pair_rows and len(pairs):
+            tracks = pairs.boxes.tracks
+            count = changes(tracks[pairs.subjects], tracks[pairs.objects]).sum()
+            budget = min(budget, self.recipe.pair_rows * count)
+        if len(pairs) <= budget:
             return example
-        return example.take(example.deal(budget, rng, _DRAW_S)[0])
+        return example.take(example.deal(budget, rng, self.recipe.stretch_s)[0])
 
 
 Videos = Sequence[tuple[Source, LabelledVideo]]

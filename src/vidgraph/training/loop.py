@@ -124,7 +124,7 @@ class _Epoch:
         begin = 0.0
         for pool in batches(self, max(recipe.shuffle_rows, recipe.batch_rows)):
             parts = (
-                pool.deal(recipe.batch_rows, self._rng)
+                pool.deal(recipe.batch_rows, self._rng, recipe.stretch_s)
                 if recipe.shuffle_rows
                 else [np.arange(len(pool.pairs))]
             )

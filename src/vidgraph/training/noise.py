@@ -1,6 +1,6 @@
 """Gives true tracks the errors of a detector and a tracker, to train and to validate on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,8 @@ from vidgraph.schemas.tracks import Track, Tubelets
 _WRONG_LABEL_SHARE = 0.08
 _BROKEN_SHARE = 0.25
 _TRIMMED_SHARE = 0.2
-_DOUBLED_SHARE = 0.1
+_DOUBLED_SHARE = 0.12
+_STRAY_SHARE = 0.15
 _LOOSE_SHARE = 0.1  # boxes that cover only part of the object, or much more
 
 
@@ -30,24 +31,65 @@ def _displaced(boxes_xyxy: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return (boxes_xyxy + size * errors.clip(-0.45, 0.45)).astype(np.float32)
 
 
-def add_doubles(
-    scene: Scene, true_ids: dict[int, int], rng: np.random.Generator
+def _add_copies(
+    scene: Scene,
+    true_ids: dict[int, int],
+    share: float,
+    change: Callable[[Track, Tubelets], tuple[Track, np.ndarray]],
+    rng: np.random.Generator,
 ) -> tuple[Scene, dict[int, int]]:
-    """Follow some objects a second time, less surely. Also returns the new tracks' true ids."""
+    """Copy some tracks, half of them only in part. `change` gives a copy's track and boxes."""
     tubelets = scene.tubelets
-    originals = [track for track in scene.tracks if rng.random() < _DOUBLED_SHARE]
+    seen = true_ids.keys() & set(tubelets.track_ids.tolist())
+    originals = [track for track in scene.tracks if track.track_id in seen and rng.random() < share]
     if tubelets.pair_features or not originals:
         return scene, {}
-    parts, doubles, doubled = [tubelets], [], {}
-    for track_id, track in enumerate(originals, max(true_ids) + 1):
+    parts, copies, copied = [tubelets], [], {}
+    for track_id, track in enumerate(originals, max(t.track_id for t in scene.tracks) + 1):
         own = tubelets.take(tubelets.track_ids == track.track_id)
-        boxes = _displaced(own.boxes_xyxy, _box_errors(rng, own.times_s, 0.08, 0.02))
+        if len(own) > 1 and rng.random() < 0.5:
+            own = own.take(slice(*np.sort(rng.choice(len(own) + 1, 2, replace=False))))
+        copy, boxes = change(track, own)
+        boxes = boxes.clip(0, [scene.info.width, scene.info.height] * 2).astype(np.float32)
         parts.append(replace(own, track_ids=np.full(len(own), track_id), boxes_xyxy=boxes))
-        doubles.append(replace(track, track_id=track_id, score=track.score * rng.uniform(0.4, 1)))
-        doubled[track_id] = true_ids[track.track_id]
+        copies.append(replace(copy, track_id=track_id))
+        copied[track_id] = true_ids[track.track_id]
     joined = Tubelets.concatenate(parts)
     joined = joined.take(np.lexsort((joined.track_ids, joined.frames)))
-    return replace(scene, tracks=(*scene.tracks, *doubles), tubelets=joined), doubled
+    return replace(scene, tracks=(*scene.tracks, *copies), tubelets=joined), copied
+
+
+def add_doubles(
+    scene: Scene, true_ids: dict[int, int], classes: Sequence[str], rng: np.random.Generator
+) -> tuple[Scene, dict[int, int]]:
+    """Follow some objects a second time, less surely. Also returns the new tracks' true ids."""
+
+    def double(track: Track, own: Tubelets) -> tuple[Track, np.ndarray]:
+        label = classes[int(rng.integers(len(classes)))] if rng.random() < 0.4 else track.label
+        boxes = _displaced(own.boxes_xyxy, _box_errors(rng, own.times_s, 0.08, 0.02))
+        return replace(track, label=label, score=track.score * rng.uniform(0.4, 1)), boxes
+
+    return _add_copies(scene, true_ids, _DOUBLED_SHARE, double, rng)
+
+
+def add_strays(
+    scene: Scene, true_ids: dict[int, int], classes: Sequence[str], rng: np.random.Generator
+) -> tuple[Scene, dict[int, int]]:
+    """Add tracks of nothing: mostly small and unsure, and often named like a real neighbour.
+
+    Also returns the true id of the track that each was made from.
+    """
+    picture = np.array([scene.info.width, scene.info.height])
+
+    def stray(track: Track, own: Tubelets) -> tuple[Track, np.ndarray]:
+        label = classes[int(rng.integers(len(classes)))] if rng.random() < 0.4 else track.label
+        boxes = _displaced(own.boxes_xyxy, _box_errors(rng, own.times_s, 0.1, 0.03))
+        centre = np.tile(boxes.reshape(-1, 2).mean(axis=0), 2)
+        place = np.tile(rng.uniform(0.1, 0.9, 2) * picture, 2)
+        moved = (boxes - centre) * rng.uniform(0.25, 1) + place
+        return replace(track, label=label, score=rng.beta(3, 2)), moved
+
+    return _add_copies(scene, true_ids, _STRAY_SHARE, stray, rng)
 
 
 def add_noise(

@@ -1,7 +1,7 @@
 """The losses of each model's phases of training."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from vidgraph.models.outputs import Outputs
 from vidgraph.models.social_fabric import SocialFabric
 from vidgraph.models.social_fabric.model import Stage
 from vidgraph.models.tempura import Tempura
+from vidgraph.models.tempura.model import Member
 from vidgraph.models.tempura.ospu import contrastive_loss
+from vidgraph.models.tempura.peg import PairTokens
 from vidgraph.schemas.runs import active_spans, run_bounds
 from vidgraph.stages.propose import watershed
 from vidgraph.training.examples import Example
@@ -22,6 +24,8 @@ from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 
 _PART_WEIGHT = 0.5
 _CONTRASTED_BOXES = 256  # the loss is quadratic in them
+# Of steps. A specialist shares a few predicates with other data, and must know them there too.
+_STEPS_ON_ALL_DATA = 0.125
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +46,25 @@ def _labels(targets: np.ndarray, known: np.ndarray, outputs: Outputs) -> tuple[T
     return expected, weight
 
 
+def _open_to(fold: int, example: Example, module: nn.Module) -> np.ndarray:
+    """The rows that a fold's members learn from, or outside training, are judged on."""
+    return (example.folds != fold) == module.training
+
+
 def _mixup(example: Example, module: nn.Module, recipe: Recipe) -> Blend | None:
-    """Blends each run with rows half a batch away, mostly by a little."""
-    if not (recipe.mixup and module.training):
+    """Blends each run with rows about half a batch away, mostly by a little.
+
+    Pictures are left alone: there a pair is told by its rivals, which a blend would garble.
+    """
+    mixed, runs = np.flatnonzero(~example.in_picture), example.pairs.runs
+    if not (recipe.mixup and module.training and len(mixed)):
         return None
-    runs = example.pairs.runs
-    shares = (torch.rand(runs[-1] + 1, 1) ** 2 / 2)[runs]
-    return lambda rows: torch.lerp(rows, rows.roll(len(rows) // 2, 0), shares.to(rows.device))
+    partners = np.arange(len(runs))
+    partners[mixed] = np.roll(mixed, round(len(mixed) * (0.25 + torch.rand(()).item() / 2)))
+    shares = (torch.rand(runs[-1] + 1, 1) ** 1.5 / 2)[runs]
+    return lambda rows: torch.lerp(
+        rows, rows.index_select(0, tensor_like(partners, rows)), shares.to(rows.device)
+    )
 
 
 def _binary_loss(
@@ -94,7 +110,7 @@ def proposal_targets(
 def _social_fabric_phases(
     model: SocialFabric, recipe: SocialFabricRecipe, fresh: bool
 ) -> list[Phase]:
-    proposer, namer = model.proposer, model.namer
+    proposer = model.proposer
 
     def interactivity(example: Example) -> Tensor:
         return proposer.on_frames(example.pairs, proposer.embed(example.pairs))
@@ -106,7 +122,7 @@ def _social_fabric_phases(
     def proposer_loss(example: Example) -> Tensor:
         return _binary_loss(proposer.outputs, interactivity(example), *related(example))
 
-    def namer_loss(example: Example) -> Tensor:
+    def member_loss(namer: Stage, example: Example) -> Tensor:
         pairs = example.pairs
         if model.shape.spans == "per-predicate":
             blend = _mixup(example, namer, recipe)
@@ -119,6 +135,14 @@ def _social_fabric_phases(
         starts, ends, targets = proposal_targets(example, starts, ends)
         named = namer.on_spans(namer.embed(pairs), starts, ends)
         return _binary_loss(namer.outputs, named, targets, example.known[starts])
+
+    def namer_loss(example: Example) -> Tensor:
+        losses = []
+        for fold in range(recipe.folds):
+            if len(rows := np.flatnonzero(_open_to(fold, example, model.members))):
+                own = example.select(rows)
+                losses += [member_loss(m, own) for m in list(model.members)[fold :: recipe.folds]]
+        return torch.stack(losses).mean()
 
     @torch.no_grad()
     def start_stage(stage: Stage, sample: Example, targets: np.ndarray, known: np.ndarray) -> None:
@@ -136,12 +160,13 @@ def _social_fabric_phases(
         if not fresh:
             return
         # With hidden layers, stage 1's encoder is narrower, so stage 2 cannot start from it.
-        if model.shape.hidden:
-            start_stage(namer, sample, sample.targets, sample.known)
-        else:
-            heads = ("encoding.weight", "encoding.bias")
-            encoder = {k: v for k, v in proposer.state_dict().items() if not k.startswith(heads)}
-            namer.load_state_dict(encoder, strict=False)
+        heads = ("encoding.weight", "encoding.bias")
+        encoder = {k: v for k, v in proposer.state_dict().items() if not k.startswith(heads)}
+        for namer in model.members:
+            if model.shape.hidden:
+                start_stage(namer, sample, sample.targets, sample.known)
+            else:
+                namer.load_state_dict(encoder, strict=False)
 
     return [
         Phase(
@@ -151,45 +176,67 @@ def _social_fabric_phases(
             proposer_loss,
             begin_proposer,
         ),
-        Phase("stage 2", namer, recipe.epochs, namer_loss, begin_namer),
+        Phase("stage 2", model.members, recipe.epochs, namer_loss, begin_namer),
     ]
 
 
 def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[Phase]:
-    outputs = model.head.outputs
     exclusive = np.isin(model.info.predicates, sum(model.shape.exclusive, ()))
+    teams: dict[tuple[int, tuple[str, ...]], list[Member]] = {}  # those that read the same rows
+    for number, member in enumerate(model.members):
+        teams.setdefault((number % recipe.folds, member.predicates), []).append(member)
+
+    def share_of(example: Example, fold: int, member: Member) -> Example:
+        """The rows and predicates that a member's team is concerned with."""
+        rows = _open_to(fold, example, member)
+        if member.predicates != model.info.predicates and not (
+            member.training and torch.rand(()) < _STEPS_ON_ALL_DATA
+        ):
+            rows &= example.known[:, member.columns].all(axis=1)
+        own = example.select(np.flatnonzero(rows))
+        # A softmax group needs only its true member's term.
+        known = own.known & ~(exclusive & (own.targets == 0))
+        return replace(own, targets=own.targets[:, member.columns], known=known[:, member.columns])
+
+    def member_loss(member: Member, example: Example, tokens: PairTokens) -> Tensor:
+        blend = _mixup(example, member, recipe)
+        embedded = member.embed(tokens, blend)
+        if member.memory is not None and member.training:
+            # From this pass, not a second one in eval mode: dropout averages out of a centroid.
+            targets = tensor_like(example.targets, embedded)
+            member.memory.remember(embedded.detach(), blend(targets) if blend else targets)
+            embedded = member.memory(embedded)
+        sampled = member.head.sample(embedded)
+        return _binary_loss(member.head.outputs, sampled, example.targets, example.known, blend)
 
     def loss(example: Example) -> Tensor:
-        pairs, class_logits, terms = example.pairs, None, []
+        class_logits, terms, losses = None, [], []
         if model.ospu is not None:
-            hidden, class_logits = model.classify(pairs)
+            hidden, class_logits = model.classify(example.pairs)
             classes = tensor_like(example.box_classes, hidden)
             some = torch.randperm(len(classes), device=classes.device)[:_CONTRASTED_BOXES]
             terms += [
                 functional.cross_entropy(class_logits, classes),
                 contrastive_loss(hidden[some], classes[some]),
             ]
-        blend = _mixup(example, model, recipe)
-        embedded = model.embed(pairs, class_logits, blend=blend)
-        if model.memory is not None and model.training:
-            # From this pass, not a second one in eval mode: dropout averages out of a centroid.
-            targets = tensor_like(example.targets, embedded)
-            model.memory.remember(embedded.detach(), blend(targets) if blend else targets)
-            embedded = model.memory(embedded)
-        # A softmax group needs only its true member's term.
-        known = example.known & ~(exclusive & (example.targets == 0))
-        terms.append(
-            _binary_loss(outputs, model.head.sample(embedded), example.targets, known, blend)
-        )
-        return torch.stack(terms).sum()
+        for (fold, _), team in teams.items():
+            if len((own := share_of(example, fold, team[0])).pairs):
+                tokens = model.tokens(own.pairs, class_logits)
+                losses += [member_loss(member, own, tokens) for member in team]
+        return torch.stack([*terms, torch.stack(losses).mean()]).sum()
 
     @torch.no_grad()
     def begin(sample: Example) -> None:
-        if fresh:
-            bias = outputs.starting_bias(*_labels(sample.targets, sample.known, outputs))
-            model.head.bias.rows.copy_(bias[:, None])
+        for member in model.members if fresh else ():
+            outputs, columns = member.head.outputs, member.columns
+            labels = _labels(sample.targets[:, columns], sample.known[:, columns], outputs)
+            member.head.bias.rows.copy_(outputs.starting_bias(*labels)[:, None])
 
-    end_epoch = model.memory.end_epoch if model.memory is not None else lambda: None
+    def end_epoch() -> None:
+        for member in model.members:
+            if member.memory is not None:
+                member.memory.end_epoch()
+
     return [Phase("tempura", model, recipe.epochs, loss, begin, end_epoch)]
 
 

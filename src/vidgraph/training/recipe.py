@@ -1,9 +1,9 @@
 """How a model is trained: one typed recipe, from a preset, a YAML file and flags."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, model_validator
 
 from vidgraph.schemas.architecture import SocialFabricShape, TempuraShape
 from vidgraph.schemas.config import parse_settings, read_yaml
@@ -15,6 +15,7 @@ PRESETS = ("default", "bundled", "paper")
 
 
 class Recipe(Settings):
+    architecture: SocialFabricShape | TempuraShape
     features: tuple[Literal["visual", "i3d", "union", "union_i3d"], ...] = Field(
         (), description="Pixel features that the model reads."
     )
@@ -22,6 +23,9 @@ class Recipe(Settings):
     fps: float = Field(5.0, gt=0, le=240, description="Frames sampled per second.")
     seed: int = Field(0, ge=0, description="Of the weights, the order and the augmentation.")
     validation_share: float = Field(0.15, gt=0, lt=1, description="Training videos held out.")
+    folds: int = Field(
+        1, ge=1, description="Different held-out sets, which the members take in turn."
+    )
     refit: bool = Field(False, description="After validation, train again on all videos.")
     epochs: int = Field(30, ge=1, description="Passes over the videos.")
     min_steps: int = Field(
@@ -40,15 +44,34 @@ class Recipe(Settings):
         description="Rows mixed before they are dealt into batches; 0 keeps videos whole.",
     )
     video_rows: int = Field(128, ge=1, description="Pair rows drawn from a video in one epoch.")
+    pair_rows: int | None = Field(None, ge=1, description="And at most so many for each pair.")
+    picture_rows: int | None = Field(
+        None, ge=1, description="Those of a one-frame video, if fewer."
+    )
+    stretch_s: float = Field(0.6, gt=0, description="Seconds of a pair that stay in one batch.")
     mirror: bool = Field(
         False, description="Flip boxes, and swap `left` and `right` in predicates."
     )
+    reverse: bool = Field(
+        False, description="Play videos backwards, and swap `toward` and `away` in predicates."
+    )
+    camera: float = Field(
+        0.0, ge=0, le=1, description="Share of videos given another framing, pace and pan."
+    )
     noise: float = Field(0.4, ge=0, le=1, description="Share of videos given a detector's errors.")
-    mixup: bool = Field(True, description="Blend each pair, and its targets, with another.")
+    mixup: bool = Field(
+        True, description="Blend each pair of a video, and its targets, with another."
+    )
     swap_classes: float = Field(
         0.08, ge=0, le=1, description="Share of tracks renamed to a like class or to `object`."
     )
     far_pairs: float = Field(0.05, ge=0, le=1, description="Share of videos also shown torn apart.")
+
+    @model_validator(mode="after")
+    def _check_folds(self) -> Self:
+        if self.folds > self.architecture.members or self.folds * self.validation_share > 1:
+            raise ValueError("folds can be at most `members`, and at most 1 / validation_share.")
+        return self
 
 
 class SocialFabricRecipe(Recipe):
@@ -61,7 +84,10 @@ class TempuraRecipe(Recipe):
         0.0,
         ge=0,
         le=1,
-        description="A frame score's odds grow with a predicate's rarity to this power.",
+        description="Lifts rare predicates' frame scores; at 1, the rarest's odds about tenfold.",
+    )
+    specialists: tuple[NonNegativeInt, ...] = Field(
+        (), description="For each data set in order, the members that learn it alone."
     )
     architecture: TempuraShape = TempuraShape()
 

@@ -6,27 +6,31 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from vidgraph.models.catalog import Checkpoint, parse_checkpoint
+from vidgraph.models.catalog import Checkpoint, check_requirements, parse_checkpoint
 from vidgraph.models.checkpoints import PredicateModel, build_model, load_model, save_model
 from vidgraph.models.tempura import Tempura
 from vidgraph.models.word_vectors import WordVectors
+from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.checkpoint import CheckpointInfo
 from vidgraph.schemas.config import Config
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
 from vidgraph.stages.relate import split_scenes
 from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_word_vectors
-from vidgraph.training.datasets import Dataset, split_validation
+from vidgraph.training.datasets import Dataset
+from vidgraph.training.datasets.dataset import assign_folds
 from vidgraph.training.devices import choose_device
 from vidgraph.training.examples import Source, Videos
 from vidgraph.training.loop import Progress, fit, write_durably
 from vidgraph.training.objectives import phases_of
+from vidgraph.training.partner import Partner
 from vidgraph.training.pixel_features import PixelFeatures
-from vidgraph.training.recipe import SocialFabricRecipe, TempuraRecipe
+from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 from vidgraph.training.transfer import transfer_weights
 from vidgraph.training.validation import validate
 
@@ -48,6 +52,25 @@ def _work_folder(output: Path) -> Path:
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
     return folder
+
+
+def _member_predicates(
+    recipe: Recipe, datasets: Sequence[Dataset], predicates: tuple[str, ...]
+) -> tuple[tuple[str, ...], ...]:
+    """Empty if all members learn the same, as they do from a single data set."""
+    if not isinstance(recipe, TempuraRecipe) or not recipe.specialists or len(datasets) == 1:
+        return ()
+    counts = recipe.specialists
+    if len(counts) != len(datasets) or not all(data.predicates for data in datasets):
+        raise UsageError(
+            f"`specialists` needs {len(counts)} data sets, each with relations. "
+            "Give a number for each data set, or set it to []."
+        )
+    general = recipe.architecture.members - sum(counts)
+    if general < recipe.folds:
+        raise UsageError("`members` must be at least `folds` more than all `specialists`.")
+    pairs = zip(datasets, counts, strict=True)
+    return (predicates,) * general + tuple(d.predicates for d, count in pairs for _ in range(count))
 
 
 def _describe(
@@ -81,6 +104,7 @@ def _describe(
         classes=tuple(classes),
         words=tuple(dict.fromkeys([*classes, *borrowers, *(init.info.words if init else ())])),
         predicates=tuple(predicates),
+        member_predicates=_member_predicates(recipe, datasets, tuple(predicates)),
         reversed_predicates=tuple(p for data in datasets for p in data.reversed_predicates),
         features={name: pixels[0].sizes[name] for name in recipe.features},
         feature_sources=pixels[0].sources if pixels else {},
@@ -115,30 +139,42 @@ def _subject_classes(data: Dataset) -> frozenset[str]:
     )
 
 
-def _refuse_without_targets(videos: Videos) -> None:
+def _in_fold(videos: Videos, fold: int) -> Videos:
+    return [(source, video) for source, video in videos if source.folds[video.name] == fold]
+
+
+def _none_held_out(videos: Videos) -> Videos:
+    sources = {id(source): source for source, _ in videos}
+    whole = {key: replace(s, folds=dict.fromkeys(s.folds, -1)) for key, s in sources.items()}
+    return [(whole[id(source)], video) for source, video in videos]
+
+
+def _has_targets(videos: Videos) -> bool:
     for source, video in videos:
         scene = source.scene(video)
         windows = split_scenes(scene.info, scene.tracks, [scene.tubelets], scene.fps)
         if any(source.label(video, window).targets.any() for window in windows):
-            return
-    raise UsageError(
-        "No relation of the training videos lies on a frame where both of its tracks have boxes. "
-        "Check begin_fid and end_fid, or label more videos."
-    )
+            return True
+    return False
 
 
-def _log_rarity(videos: Videos, predicates: Sequence[str]) -> torch.Tensor:
-    """Against that of a typical labelled relation, so that scores do not rise on the whole."""
+def _rare_lift(videos: Videos, predicates: Sequence[str], favour: float) -> torch.Tensor:
+    """In logits. Recall values all hits alike, and mean recall by 1 / their predicate's count.
+
+    A typical labelled relation is not lifted, so that scores do not rise on the whole.
+    """
     seen = Counter(relation.predicate for _, video in videos for relation in video.relations)
-    counts = torch.tensor([seen[name] + 5.0 for name in predicates])
-    return (counts * counts.log()).sum() / counts.sum() - counts.log()
+    counts = torch.tensor([float(seen[name]) for name in predicates])
+    lift = torch.log1p(favour / (counts / counts.mean() + 0.1))
+    return lift - (counts * lift).sum() / counts.sum()
 
 
 def _digest(info: CheckpointInfo, videos: Videos, class_vectors: bytes) -> str:
     """Changes with anything that would make saved epochs belong to another training."""
     digest = hashlib.sha256(info.model_dump_json().encode() + class_vectors)
-    for _, video in videos:
-        digest.update(repr((video.name, video.video.tracks, video.relations)).encode())
+    for source, video in videos:
+        digest.update(repr((video.name, source.folds[video.name])).encode())
+        digest.update(repr((video.video.tracks, video.relations)).encode())
         digest.update(video.video.tubelets.boxes_xyxy.tobytes())
     return digest.hexdigest()[:16]
 
@@ -150,14 +186,17 @@ def train(
     *,
     config: Config | None = None,
     init: Checkpoint | None = None,
+    beside: Checkpoint | None = None,
     report: Callable[[Progress], None] = lambda progress: None,
 ) -> Checkpoint:
     """Train, calibrate and write a checkpoint. The same call resumes after an interruption.
 
     `config` gives the word vectors, the device, and the detector behind any pixel features.
+    `beside` is the TEMPURA with which a Social Fabric's probabilities will be averaged.
     """
     config = config or Config()
     output, device = Path(output).expanduser(), choose_device(config.device)
+    partner = Partner(beside, datasets, recipe) if beside else None
     meanings = Meanings(WordVectors.load(config.word_vectors) if config.word_vectors else None)
     folder = _work_folder(output)
     pixels = []
@@ -175,11 +214,14 @@ def train(
             for number, data in enumerate(datasets)
         ]
     info, borrowers = _describe(recipe, datasets, pixels, meanings, init)
-    features = build_model(info).features
-    training, validation = [], []
+    if beside:
+        check_requirements(beside, recipe.features, info.feature_sources)
+    features = {*build_model(info).features, *(partner.features if partner else ())}
+    everything: list[tuple[Source, LabelledVideo]] = []
     for number, data in enumerate(datasets):
         stand_ins = _stand_ins(meanings, info.classes, data.classes)
         tubelets = pixels[number].tubelets if pixels else None
+        folds = assign_folds(data.train, recipe.validation_share, recipe.folds)
         source = Source(
             data.name,
             data.classes,
@@ -190,11 +232,21 @@ def train(
             features,
             stand_ins,
             tubelets,
+            {video.name: fold for video, fold in zip(data.train, folds, strict=True)},
         )
-        kept, held_out = split_validation(data.train, recipe.validation_share)
-        training += [(source, video) for video in kept]
-        validation += [(source, video) for video in held_out]
-    _refuse_without_targets(training)
+        everything += [(source, video) for video in data.train]
+    held_out = [_in_fold(everything, fold) for fold in range(recipe.folds)]
+    training = everything if recipe.folds > 1 else _in_fold(everything, -1)
+    if not _has_targets(training):
+        raise UsageError(
+            "No relation of the training videos lies on a frame where both of its tracks have "
+            "boxes. Check begin_fid and end_fid, or label more videos."
+        )
+    for fold in range(recipe.folds):
+        if not _has_targets([(s, video) for s, video in training if s.folds[video.name] != fold]):
+            raise UsageError(
+                "One fold holds all the relations. Lower `folds`, or label more videos."
+            )
     class_vectors = meanings.unit_vectors(info.classes)
     states = folder / "vidgraph-epochs"
     states.mkdir(exist_ok=True)
@@ -218,17 +270,19 @@ def train(
         )
         detach_word_vectors(model, borrowers)
         if isinstance(model, Tempura) and isinstance(recipe, TempuraRecipe):
-            model.rare_lift.copy_(recipe.favour_rare * _log_rarity(videos, info.predicates))
+            model.rare_lift.copy_(_rare_lift(videos, info.predicates, recipe.favour_rare))
         return model
 
-    model = trained(training, validation)
-    figures = validate(model, validation)
+    model = trained(training, held_out[0])
+    figures = validate(model, held_out, partner)
     if recipe.refit:
-        calibrated, model = model, trained(training + validation, [])
+        calibrated, model = model, trained(_none_held_out(everything), [])
         model.calibrator = calibrated.calibrator
         if isinstance(model, Tempura) and isinstance(calibrated, Tempura):
             model.frame_calibration = calibrated.frame_calibration
-    model.info = info.model_copy(update={"training": info.training | {"validation": figures}})
+            model.rare_lift = calibrated.rare_lift
+    outcome = {"beside": beside.digest if beside else None, "validation": figures}
+    model.info = info.model_copy(update={"training": info.training | outcome})
     checkpoint = save_model(model)
     write_durably(output, checkpoint.data)
     shutil.rmtree(states)

@@ -1,7 +1,7 @@
 """Calibrates a trained model's scores on held-out videos, true and noisy, and measures it there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +10,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import SpanCalibrator
+from vidgraph.models.layers import SpanCalibrator, only_fold
 from vidgraph.models.tempura import Tempura
 from vidgraph.models.tempura.model import pair_doubt
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.scene import Columns, PairFrames, Scene, take_rows
 from vidgraph.schemas.tracks import TrackedVideo
-from vidgraph.stages.predict import Reading, best_relations, read_pairs, score_candidates
+from vidgraph.stages.predict import (
+    Reading,
+    best_relations,
+    pool_opinions,
+    read_pairs,
+    score_candidates,
+)
 from vidgraph.stages.relate import WINDOW_BOXES, WINDOW_S
 from vidgraph.stages.spans import Candidates
 from vidgraph.training.datasets.dataset import join_segments
@@ -24,15 +30,14 @@ from vidgraph.training.examples import Example, Source, Videos
 from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision
 from vidgraph.training.metrics.predictions import Predictions
 from vidgraph.training.metrics.video import PREDICTIONS_PER_VIDEO, VideoScorer, summarise
-from vidgraph.training.noise import add_doubles, add_noise
+from vidgraph.training.noise import add_doubles, add_noise, add_strays
+from vidgraph.training.partner import Partner
 from vidgraph.training.timeline import fill_gaps
 
 _NOISY_COPIES = 2
 _FRAME_FLOOR = 0.01
 _PENALTY = 2.0  # on the span calibrator's weights; chosen by cross-validation on held-out videos
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
-
-Group = tuple[str, bool]  # a data set's name, and whether the tracks are noisy
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,23 +49,23 @@ class View:
     noisy: bool
     scene: Scene
     example: Example
-    doubles: list[int]  # tracks that repeat another
+    spurious: list[int]  # tracks that repeat another, or follow nothing
 
     @property
-    def group(self) -> Group:
-        return self.source.name, self.noisy
+    def group(self) -> str:
+        return f"{self.source.name}, {'noisy' if self.noisy else 'true'} tracks"
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
     """A model's candidates on a view."""
 
-    group: Group
+    group: str
     pairs: PairFrames
     candidates: Candidates
     known: np.ndarray  # per candidate: whether this data set labels its predicate
     scorer: VideoScorer
-    doubles: list[int]
+    spurious: list[int]
 
 
 def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Scene]:
@@ -81,7 +86,7 @@ def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Sc
 
 
 def views(videos: Videos, *, for_spans: bool) -> Iterator[View]:
-    """Spans need whole videos and doubled tracks. Frames are judged only where truly labelled."""
+    """Spans need whole videos. Frames are judged only where truly labelled."""
     for number, (source, video) in enumerate(videos):
         if source.pixels or not for_spans:  # pixels are stored for the labelled frames alone
             video = replace(video, relations=join_segments(video.relations))
@@ -95,14 +100,24 @@ def views(videos: Videos, *, for_spans: bool) -> Iterator[View]:
             rng = np.random.default_rng([number, copy])
             scene = clean
             true_ids: dict[int, int] = {}
-            doubles: dict[int, int] = {}
+            spurious: dict[int, int] = {}
             if copy:
                 scene, true_ids = add_noise(clean, source.classes, rng)
-            if copy and for_spans:
-                scene, doubles = add_doubles(scene, true_ids, rng)
-            example = source.label(video, scene, true_ids | doubles)
+                for add in (add_doubles, add_strays):
+                    scene, added = add(scene, true_ids, source.classes, rng)
+                    spurious |= added
+            example = source.label(video, scene, true_ids | spurious)
             if len(example.pairs):
-                yield View(source, video, bool(copy), scene, example, list(doubles))
+                yield View(source, video, bool(copy), scene, example, list(spurious))
+
+
+def _unseen_views(
+    model: PredicateModel, folds: Sequence[Videos], *, for_spans: bool
+) -> Iterator[View]:
+    """While a view is out, the model has only the members that held its video out."""
+    for fold, videos in enumerate(folds):
+        with only_fold(model, fold, len(folds)):
+            yield from views(videos, for_spans=for_spans)
 
 
 def as_predictions(rows: Columns) -> Predictions:
@@ -125,24 +140,29 @@ def _minimise(parameters: list[Tensor], loss: Callable[[], Tensor], steps: int) 
     optimizer.step(closure)
 
 
-def _calibrate_frames(model: Tempura, videos: Videos) -> None:
+def _calibrate_frames(model: Tempura, folds: Sequence[Videos]) -> None:
     """Platt scaling of the scores that are high enough to be written, one per vocabulary."""
     samples = []
-    for view in views(videos, for_spans=False):
+    for view in _unseen_views(model, folds, for_spans=False):
         example = view.example
         with torch.inference_mode():
             probability = model(example.pairs).probability.cpu().numpy()
         cells = np.argwhere(example.known & (probability >= _FRAME_FLOOR))
         rows, columns = cells[:: len(cells) // _SCORES_PER_VIDEO + 1].T
         doubt = pair_doubt(example.pairs)[rows]
-        samples.append((columns, probability[rows, columns], doubt, example.targets[rows, columns]))
+        real = ~np.isin(example.pairs.boxes.track_ids, view.spurious)
+        true = (
+            example.targets * (real[example.pairs.subjects] & real[example.pairs.objects])[:, None]
+        )
+        samples.append((columns, probability[rows, columns], doubt, true[rows, columns]))
     if not samples:
         return
     predicates, scores, doubts, truth = (
         torch.tensor(np.concatenate(c)) for c in zip(*samples, strict=True)
     )
-    known_to = np.unique([source.known for source, _ in videos], axis=0)
+    known_to = np.unique([source.known for videos in folds for source, _ in videos], axis=0)
     vocabulary = torch.tensor(np.unique(known_to, axis=1, return_inverse=True)[1].reshape(-1))
+    lift = model.rare_lift.detach().cpu()
     change = torch.zeros(3, int(vocabulary.max()) + 1, requires_grad=True)
 
     def fitted() -> Tensor:
@@ -150,12 +170,13 @@ def _calibrate_frames(model: Tempura, videos: Videos) -> None:
 
     def loss() -> Tensor:
         slope, offset, doubt_weight = fitted()[:, predicates]
-        scaled = scores.logit(1e-7) * slope + offset + doubts * doubt_weight
+        scaled = (scores.logit(1e-7) + lift[predicates]) * slope + offset + doubts * doubt_weight
         total = functional.binary_cross_entropy_with_logits(scaled, truth, reduction="sum")
         return (total + 20 * change.square().sum()) / (len(truth) + 1)
 
     _minimise([change], loss, 60)
     model.frame_calibration.copy_(fitted().detach())
+    model.rare_lift.mul_(model.frame_calibration[0])
 
 
 def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
@@ -164,7 +185,7 @@ def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
     for trial in trials:
         rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
         evidence.append(trial.candidates.evidence[trial.known])
-        repeats = np.isin([rows["subject_id"], rows["object_id"]], trial.doubles).any(axis=0)
+        repeats = np.isin([rows["subject_id"], rows["object_id"]], trial.spurious).any(axis=0)
         hits.append(trial.scorer.matches(as_predictions(rows)) & ~repeats)
         # Between counting every candidate alike and every video alike.
         weights.append(np.full(len(hits[-1]), 1 / np.sqrt(max(len(hits[-1]), 25))))
@@ -199,7 +220,7 @@ def make_trial(view: View, reading: Reading) -> Trial:
         candidates,
         view.source.known[candidates.predicates],
         VideoScorer.on_tracks(view.video, tracks),
-        view.doubles,
+        view.spurious,
     )
 
 
@@ -208,9 +229,9 @@ def _read(model: PredicateModel, view: View) -> Reading:
     return read_pairs(model, pairs, np.arange(len(pairs)), _FRAME_FLOOR)
 
 
-def _frame_figures(model: Tempura, videos: Videos) -> dict[Group, dict[str, float]]:
-    measures: dict[Group, tuple[FrameRecall, PooledPrecision]] = {}
-    for view in views(videos, for_spans=False):
+def _frame_figures(model: Tempura, folds: Sequence[Videos]) -> dict[str, dict[str, float]]:
+    measures: dict[str, tuple[FrameRecall, PooledPrecision]] = {}
+    for view in _unseen_views(model, folds, for_spans=False):
         scene, predicates = view.scene, view.source.predicates
         if view.group not in measures:
             measures[view.group] = FrameRecall(predicates), PooledPrecision(predicates)
@@ -225,7 +246,7 @@ def _frame_figures(model: Tempura, videos: Videos) -> dict[Group, dict[str, floa
     }
 
 
-def _span_figures(model: PredicateModel, trials: list[Trial]) -> dict[Group, dict[str, float]]:
+def _span_figures(model: PredicateModel, trials: list[Trial]) -> dict[str, dict[str, float]]:
     scores = defaultdict(list)
     for trial in trials:
         rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
@@ -234,20 +255,26 @@ def _span_figures(model: PredicateModel, trials: list[Trial]) -> dict[Group, dic
     return {group: summarise(own) for group, own in scores.items()}
 
 
-def validate(model: PredicateModel, videos: Videos) -> dict[str, dict[str, float]]:
+def _trials(model: PredicateModel, folds: Sequence[Videos], partner: Partner | None) -> list[Trial]:
+    trials = []
+    for view in _unseen_views(model, folds, for_spans=True):
+        reading = _read(model, view)
+        trials.append(make_trial(view, reading))
+        if partner and (other := partner.read(view.source.name, view.video.name, reading.pairs)):
+            pooled = make_trial(view, pool_opinions(reading, other)[0])
+            trials.append(replace(pooled, group=f"{view.group}, beside tempura"))
+    return trials
+
+
+def validate(
+    model: PredicateModel, folds: Sequence[Videos], partner: Partner | None = None
+) -> dict[str, dict[str, float]]:
     """Calibrate `model` in place. Returns figures in percent, by data set and kind of track."""
     if isinstance(model, Tempura):
-        _calibrate_frames(model, videos)
-    trials = [make_trial(view, _read(model, view)) for view in views(videos, for_spans=True)]
+        _calibrate_frames(model, folds)
+    trials = _trials(model, folds, partner)
     calibrate_spans(model, trials)
     figures = (
-        _frame_figures(model, videos)
-        if isinstance(model, Tempura)
-        else _span_figures(model, trials)
+        _frame_figures(model, folds) if isinstance(model, Tempura) else _span_figures(model, trials)
     )
-    return {
-        f"{name}, {'noisy' if noisy else 'true'} tracks": {
-            key: round(v, 2) for key, v in own.items()
-        }
-        for (name, noisy), own in figures.items()
-    }
+    return {group: {key: round(v, 2) for key, v in own.items()} for group, own in figures.items()}

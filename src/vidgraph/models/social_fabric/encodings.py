@@ -9,17 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vidgraph.models.layers import window_means
 from vidgraph.models.outputs import Outputs, OutputWeights
 from vidgraph.schemas.architecture import SocialFabricShape
 
 _SETS_PER_STEP = 2048
-
-
-def window_means(values: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
-    """The mean of each half-open window of rows, by prefix sums, so each frame is read once."""
-    sums = functional.pad(values.cumsum(0, dtype=torch.float64), (0, 0, 1, 0))
-    totals = sums.index_select(0, ends) - sums.index_select(0, starts)
-    return totals.to(values.dtype) / (ends - starts)[:, None]
 
 
 class Encoding(nn.Module):

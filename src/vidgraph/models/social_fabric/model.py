@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from vidgraph.models.layers import (
     Blend,
     ClassTable,
+    Dropout,
+    Members,
     SpanCalibrator,
     feed_forward,
     pixel_vectors,
@@ -19,13 +21,12 @@ from vidgraph.models.social_fabric.encodings import Encoding
 from vidgraph.schemas.architecture import SocialFabricShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
 from vidgraph.schemas.runs import time_windows
-from vidgraph.schemas.scene import LAYOUT_SIZE, SHAPE_SIZE, PairFrames
+from vidgraph.schemas.scene import PairFrames, geometry_size
 from vidgraph.schemas.tracks import BOX_FEATURES
 
 WINDOW_REACH_S = 0.5
 SAMPLED_FRAMES = 25
 _MASK_SIDE = 32
-_LOCATION_SIZE = 42
 _ROWS_PER_STEP = 4096  # with the paper's features a row has over 8,000 numbers
 
 
@@ -48,12 +49,12 @@ class Stage(nn.Module):
         self.shape = shape
         self.pixel_features = sorted(info.features)
         self.classes = ClassTable(info.words, shape.class_size)
-        size = 2 * SHAPE_SIZE + LAYOUT_SIZE if shape.geometry == "layout" else _LOCATION_SIZE
+        size = geometry_size(shape.box_features)
         size += 2 * (shape.class_size + shape.masks * _MASK_SIDE**2)
         size += sum(n * (2 if name in BOX_FEATURES else 1) for name, n in info.features.items())
         self.norm = nn.Identity() if shape.hidden else nn.LayerNorm(size)
         self.layers = feed_forward((size, *shape.hidden, shape.width), shape.dropout)
-        self.class_dropout = nn.Dropout(shape.dropout)
+        self.class_dropout = Dropout(shape.dropout)
         self.outputs = Outputs(predicates, share_parts=shape.share_parts)
         self.encoding = Encoding(shape, self.outputs)
 
@@ -61,8 +62,7 @@ class Stage(nn.Module):
         """R, (P, width)."""
         classes = self.class_dropout(self.classes(pairs))
         box_parts, union_parts = [classes], []
-        if self.shape.geometry == "layout":
-            box_parts.append(tensor_like(pairs.box_features["shape"], classes))
+        box_parts += [tensor_like(v, classes) for v in pairs.of_boxes(self.shape.box_features)]
         if self.shape.masks:
             box_parts.append(location_masks(tensor_like(pairs.boxes.unit_xyxy, classes)))
         for name in self.pixel_features:
@@ -75,13 +75,13 @@ class Stage(nn.Module):
             pairs.subjects,
             pairs.objects,
             pairs.unions,
-            pairs.pair_features[self.shape.geometry],
+            *(pairs.pair_features[name] for name in self.shape.box_features),
         )
         step = len(pairs) if blend else _ROWS_PER_STEP
         steps = zip(*(tensor_like(c, classes).split(step) for c in columns), strict=True)
         embedded = []
-        for subjects, objects, unions, geometry in steps:
-            parts = [per_box.index_select(0, subjects), per_box.index_select(0, objects), geometry]
+        for subjects, objects, unions, *geometry in steps:
+            parts = [per_box.index_select(0, subjects), per_box.index_select(0, objects), *geometry]
             parts += [vectors[unions] for vectors in union_parts]
             rows = torch.cat(parts, dim=1)
             embedded.append(self.layers(self.norm(blend(rows) if blend else rows)))
@@ -106,14 +106,18 @@ class Stage(nn.Module):
 
 
 class SocialFabric(nn.Module):
+    """`members` are stage 2. The first one's primitives describe a proposal."""
+
     def __init__(self, info: CheckpointInfo) -> None:
         super().__init__()
         self.info = info
         self.shape = SocialFabricShape.model_validate(info.architecture)
-        self.features = (self.shape.geometry, *info.features)
+        self.features = (*self.shape.box_features, *info.features)
         # Stage 1 has one easy question to answer, so its hidden layers are narrow.
         narrow = {"hidden": tuple(max(size // 4, 1) for size in self.shape.hidden)}
         self.proposer = Stage(info, self.shape.model_copy(update=narrow), ["interacts"])
-        self.namer = Stage(info, self.shape, info.predicates)
-        self.class_index = self.namer.classes.index
+        self.members = Members(
+            Stage(info, self.shape, info.predicates) for _ in range(self.shape.members)
+        )
+        self.class_index = self.proposer.classes.index
         self.calibrator = SpanCalibrator()

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vidgraph.models.layers import feed_forward, tensor_like
+from vidgraph.models.layers import Dropout, feed_forward, tensor_like
 
-_SHORT = 16
+_SHORT = 4
 
 
 class _PaddedSequences:
@@ -23,13 +23,13 @@ class _PaddedSequences:
         present = np.arange(self.longest) < lengths[:, None]
         self.mask = tensor_like(present, reference)[:, None, None, :]
 
-    def attend(self, projected: Tensor, heads: int, dropout: float) -> Tensor:
+    def attend(self, projected: Tensor, heads: int) -> Tensor:
         padded = projected.new_zeros(self.count * self.longest, projected.shape[1])
         padded.index_copy_(0, self.slots, projected)
         query, key, value = padded.view(self.count, self.longest, 3, heads, -1).permute(
             2, 0, 3, 1, 4
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value, self.mask, dropout)
+        mixed = functional.scaled_dot_product_attention(query, key, value, self.mask)
         return mixed.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.slots)
 
 
@@ -49,23 +49,23 @@ class Sequences:
         ]
         self._places = tensor_like(np.argsort(np.concatenate(members)), reference)
 
-    def attend(self, projected: Tensor, heads: int, dropout: float) -> Tensor:
+    def attend(self, projected: Tensor, heads: int) -> Tensor:
         """`projected` is (tokens, 3 * width): queries, keys and values."""
         if len(self._groups) == 1:
-            return self._groups[0][1].attend(projected, heads, dropout)
+            return self._groups[0][1].attend(projected, heads)
         mixed = [
-            group.attend(projected.index_select(0, rows), heads, dropout)
-            for rows, group in self._groups
+            group.attend(projected.index_select(0, rows), heads) for rows, group in self._groups
         ]
         return torch.cat(mixed).index_select(0, self._places)
 
 
 class AttentionLayer(nn.Module):
-    """Post-norm. The temporal decoder's form has no second norm, and positions in Q and K only."""
+    """With up to two `norms`: after attention, and after the feed-forward layers.
 
-    def __init__(
-        self, width: int, heads: int, inner: int, dropout: float, *, decoder: bool = False
-    ):
+    Positions enter Q and K only.
+    """
+
+    def __init__(self, width: int, heads: int, inner: int, dropout: float, norms: int = 2) -> None:
         super().__init__()
         self.heads = heads
         attention_width = -(-width // heads) * heads  # pixel features come in any size
@@ -73,15 +73,15 @@ class AttentionLayer(nn.Module):
         self.value = nn.Linear(width, attention_width)
         self.output = nn.Linear(attention_width, width)
         self.feed_forward = feed_forward((width, inner, width), dropout)
-        self.first_norm = nn.LayerNorm(width)
-        self.second_norm = nn.Identity() if decoder else nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.first_norm = nn.LayerNorm(width) if norms > 0 else nn.Identity()
+        self.second_norm = nn.LayerNorm(width) if norms > 1 else nn.Identity()
+        self.dropout = Dropout(dropout)
 
     def forward(
         self, tokens: Tensor, sequences: Sequences, positions: Tensor | None = None
     ) -> Tensor:
         located = tokens if positions is None else tokens + positions
         projected = torch.cat([self.query_key(located), self.value(tokens)], dim=1)
-        mixed = sequences.attend(projected, self.heads, self.dropout.p * self.training)
+        mixed = sequences.attend(projected, self.heads)
         tokens = self.first_norm(tokens + self.dropout(self.output(mixed)))
         return self.second_norm(tokens + self.dropout(self.feed_forward(tokens)))

@@ -63,8 +63,9 @@ class MixtureHead(nn.Module):
         super().__init__()
         self.plain = shape.components == 0
         count = max(shape.components, 1)
-        self.exclusive = [[predicates.index(name) for name in group] for group in shape.exclusive]
-        whole = sum(shape.exclusive, ())
+        groups = [group for group in shape.exclusive if set(group) <= set(predicates)]
+        self.exclusive = [[predicates.index(name) for name in group] for group in groups]
+        whole = sum(groups, ())
         self.outputs = outputs = Outputs(predicates, share_parts=shape.share_parts, whole=whole)
         group_of = torch.zeros(len(outputs.names), dtype=torch.int64)
         for group, members in enumerate(self.exclusive, start=1):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vidgraph.models.layers import tensor_like
+from vidgraph.models.layers import Dropout, tensor_like
 from vidgraph.models.tempura.attention import AttentionLayer, Sequences
 from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.runs import changes, run_bounds, run_ids
@@ -51,9 +51,9 @@ class Ospu(nn.Module):
             nn.BatchNorm1d(4, momentum=0.01),
             nn.Linear(4, shape.ospu_position_size),
             nn.ReLU(),
-            nn.Dropout(shape.dropout),
+            Dropout(shape.dropout),
         )
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = Dropout(shape.dropout)
         self.layers = nn.ModuleList(
             AttentionLayer(width, shape.heads, inner, shape.dropout)
             for _ in range(shape.ospu_layers)

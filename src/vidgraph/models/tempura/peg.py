@@ -4,6 +4,8 @@ The paper has one person a frame, whose pairs attend to each other. With many su
 subject's pairs do, which is the same model there and keeps a crowd's cost linear.
 """
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ from vidgraph.models.tempura.attention import AttentionLayer, Sequences
 from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
 from vidgraph.schemas.runs import changes
-from vidgraph.schemas.scene import LAYOUT_SIZE, SHAPE_SIZE, PairFrames
+from vidgraph.schemas.scene import PairFrames, geometry_size
 from vidgraph.schemas.tracks import BOX_FEATURES
 
 _MASK_SIDE = 27
@@ -31,6 +33,78 @@ def box_masks(subject_xyxy: Tensor, object_xyxy: Tensor) -> Tensor:
     cells = torch.arange(_MASK_SIDE, device=boxes.device)
     cover = (cells + 1 - start).clamp(0, 1) * (end - cells).clamp(0, 1)  # (P, 2, xy, side)
     return cover[:, :, 1, :, None] * cover[:, :, 0, None, :] - 0.5
+
+
+class PairTokens:
+    """What every member needs of some pair rows, worked out once and for their boxes alone."""
+
+    def __init__(
+        self,
+        pairs: PairFrames,
+        box_classes: np.ndarray,
+        class_logits: Tensor | None,
+        shape: TempuraShape,
+        reference: Tensor,
+    ) -> None:
+        self.pairs, self._reference = pairs, reference
+        boxes, ends = np.unique([pairs.subjects, pairs.objects], return_inverse=True)
+        unions, union_rows = np.unique(pairs.unions, return_inverse=True)
+        subjects, objects = ends.reshape(2, -1)
+        self._stored_rows = {"subject": boxes, "object": boxes, "union": unions}
+        self.rows = {
+            role: tensor_like(rows, reference)
+            for role, rows in (("subject", subjects), ("object", objects), ("union", union_rows))
+        }
+        of_boxes = pairs.of_boxes(shape.box_features)
+        geometry = [values[rows] for rows in (pairs.subjects, pairs.objects) for values in of_boxes]
+        geometry += [pairs.pair_features[name] for name in shape.box_features]
+        self.geometry = [tensor_like(values, reference) for values in geometry]
+        self._classes = tensor_like(box_classes[boxes], reference)
+        self._second_opinion = None
+        if class_logits is not None:
+            judged = class_logits.detach()[tensor_like(boxes, reference)].softmax(1)
+            doubt = 1 - pairs.boxes.track_scores[boxes].clip(0, 1)
+            doubt *= box_classes[boxes] < judged.shape[1]
+            self._second_opinion = judged, tensor_like(doubt, reference)[:, None]
+
+    def class_vectors(self, table: Tensor) -> Tensor:
+        """Per box. A label counts as far as its track's score, and the OSPU fills the rest."""
+        given = table.index_select(0, self._classes)
+        if self._second_opinion is None:
+            return given
+        judged, doubt = self._second_opinion
+        return torch.lerp(given, judged @ table[: judged.shape[1]], doubt)
+
+    def pixels(self, name: str, role: str) -> Tensor:
+        stored = self.pairs.union_features if role == "union" else self.pairs.box_features
+        return pixel_vectors(stored[name][self._stored_rows[role]], self._reference)
+
+    @cached_property
+    def on_frames(self) -> Sequences:
+        return Sequences(self.pairs.subjects, self._reference)
+
+    @cached_property
+    def windows(self) -> tuple[Sequences, Tensor, Tensor, Tensor]:
+        """Windows of two frames, named after the later. A lone frame is a window of its own.
+
+        Also each window token's pair row and slot, and the token that each pair row is read from.
+        """
+        subject_boxes, step = np.unique(self.pairs.subjects, return_inverse=True)
+        first = changes(self.pairs.boxes.tracks[subject_boxes])
+        has_next = ~np.roll(first, -1)
+        as_earlier = np.flatnonzero(has_next[step])
+        as_later = np.flatnonzero(~(first & has_next)[step])
+        windows = Sequences(np.concatenate([step[as_earlier] + 1, step[as_later]]), self._reference)
+        # A frame is read from the window that ends with it; the first has only the other one.
+        result = np.empty(len(step), dtype=np.int64)
+        result[as_earlier] = np.arange(len(as_earlier))
+        result[as_later] = len(as_earlier) + np.arange(len(as_later))
+        return (
+            windows,
+            tensor_like(np.concatenate([as_earlier, as_later]), self._reference),
+            tensor_like(np.repeat([0, 1], [len(as_earlier), len(as_later)]), self._reference),
+            tensor_like(result, self._reference),
+        )
 
 
 class UnionBranch(nn.Module):
@@ -73,7 +147,7 @@ class UnionBranch(nn.Module):
 class Peg(nn.Module):
     def __init__(self, info: CheckpointInfo, shape: TempuraShape) -> None:
         super().__init__()
-        self.layout = shape.layout
+        self.skip = shape.skip_temporal
         roles = [(name, "subject") for name in BOX_FEATURES] + [("union_i3d", "union")]
         roles += [(name, "object") for name in BOX_FEATURES]
         self.projections = nn.ModuleDict(
@@ -88,71 +162,46 @@ class Peg(nn.Module):
             grid = int(info.feature_sources.get("union_grid", 1))
             self.union = UnionBranch(shape, info.features.get("union", 0), grid)
         size = shape.part_size * (len(self.projections) + (self.union is not None))
-        size += 2 * shape.class_size + shape.layout * (2 * SHAPE_SIZE + LAYOUT_SIZE)
+        size += 2 * shape.class_size + geometry_size(shape.box_features)
         self.width = shape.width if shape.hidden else size
         self.mix = feed_forward(
             (size, shape.hidden, self.width) if shape.hidden else (), shape.dropout
         )
         sizes = (self.width, shape.heads, shape.feed_forward, shape.dropout)
-        self.spatial = nn.ModuleList(AttentionLayer(*sizes) for _ in range(shape.spatial_layers))
+        self.spatial = nn.ModuleList(
+            AttentionLayer(*sizes, norms=2 * shape.norm) for _ in range(shape.spatial_layers)
+        )
         self.temporal = nn.ModuleList(
-            AttentionLayer(*sizes, decoder=True) for _ in range(shape.temporal_layers)
+            AttentionLayer(*sizes, norms=shape.norm) for _ in range(shape.temporal_layers)
         )
         self.slots = nn.Parameter(torch.rand(2, self.width))
 
     def forward(
         self,
-        pairs: PairFrames,
+        tokens: PairTokens,
         subject_classes: Tensor,
         object_classes: Tensor,
         blend: Blend | None,
     ) -> Tensor:
         """r_tem, (P, width). The class vectors are per box."""
-        rows = {
-            role: tensor_like(indices, self.slots)
-            for role, indices in (
-                ("subject", pairs.subjects),
-                ("object", pairs.objects),
-                ("union", pairs.unions),
-            )
-        }
         parts = [
-            subject_classes.index_select(0, rows["subject"]),
-            object_classes.index_select(0, rows["object"]),
+            subject_classes.index_select(0, tokens.rows["subject"]),
+            object_classes.index_select(0, tokens.rows["object"]),
         ]
-        stored = pairs.box_features | pairs.union_features
         for key, projection in self.projections.items():
             name, role = key.split(":")
-            parts.append(projection(pixel_vectors(stored[name], self.slots))[rows[role]])
+            parts.append(projection(tokens.pixels(name, role)).index_select(0, tokens.rows[role]))
         if self.union is not None:
-            parts.append(self.union(pairs))
-        if self.layout:
-            shapes = pairs.box_features["shape"]
-            layout = (shapes[pairs.subjects], shapes[pairs.objects], pairs.pair_features["layout"])
-            parts += [tensor_like(values, self.slots) for values in layout]
-        tokens = torch.cat(parts, dim=1)
-        tokens = self.mix(blend(tokens) if blend else tokens)
-        on_frame = Sequences(pairs.subjects, tokens)
+            parts.append(self.union(tokens.pairs))
+        mixed = torch.cat([*parts, *tokens.geometry], dim=1)
+        mixed = self.mix(blend(mixed) if blend else mixed)
         for layer in self.spatial:
-            tokens = layer(tokens, on_frame)
-        return self._decode(pairs, tokens) if self.temporal else tokens
-
-    def _decode(self, pairs: PairFrames, tokens: Tensor) -> Tensor:
-        """Windows of two frames, named after the later. A lone frame is a window of its own."""
-        subject_boxes, step = np.unique(pairs.subjects, return_inverse=True)
-        first = changes(pairs.boxes.tracks[subject_boxes])
-        has_next = ~np.roll(first, -1)
-        as_earlier = np.flatnonzero(has_next[step])
-        as_later = np.flatnonzero(~(first & has_next)[step])
-        source = np.concatenate([as_earlier, as_later])
-        windows = Sequences(np.concatenate([step[as_earlier] + 1, step[as_later]]), tokens)
-        slot = np.repeat([0, 1], [len(as_earlier), len(as_later)])
-        positions = self.slots.index_select(0, tensor_like(slot, tokens))
-        decoded = tokens.index_select(0, tensor_like(source, tokens))
+            mixed = layer(mixed, tokens.on_frames)
+        if not self.temporal or (self.training and torch.rand(()) < self.skip):
+            return mixed
+        windows, source, slot, result = tokens.windows
+        decoded, positions = mixed.index_select(0, source), self.slots.index_select(0, slot)
         for layer in self.temporal:
             decoded = layer(decoded, windows, positions)
-        # A frame is read from the window that ends with it; the first has only the other one.
-        result = np.empty(len(tokens), dtype=np.int64)
-        result[as_earlier] = np.arange(len(as_earlier))
-        result[as_later] = len(as_earlier) + np.arange(len(as_later))
-        return decoded.index_select(0, tensor_like(result, tokens))
+        decoded = decoded.index_select(0, result)
+        return decoded if self.training else torch.lerp(decoded, mixed, self.skip)

@@ -61,25 +61,28 @@ def predicates_of(videos: Sequence[LabelledVideo]) -> tuple[str, ...]:
     return tuple(sorted({relation.predicate for video in videos for relation in video.relations}))
 
 
-def split_validation(
-    videos: Sequence[LabelledVideo], share: float = 0.15, seed: int = 0
-) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
-    """Training and validation videos, by a hash of the name, so that a split changes little.
+def assign_folds(videos: Sequence[LabelledVideo], share: float, folds: int = 1) -> list[int]:
+    """The held-out set of each video, or -1. It follows a hash of the name, so it changes little.
 
-    Of two or more videos, each side gets at least one, unless `share` is 0. Of a large data set,
-    only about `_MOST_HELD_OUT` are held out.
+    Of two or more videos, the first set gets at least one and not all. Of a large data set, all
+    sets together get only about `_MOST_HELD_OUT`, or twice as many if there are several.
     """
-    digests = (hashlib.sha256(f"{seed}/{video.name}".encode()).digest() for video in videos)
+    digests = (hashlib.sha256(f"0/{video.name}".encode()).digest() for video in videos)
     draws = [int.from_bytes(digest[:6]) / 2**48 for digest in digests]
-    if share <= 0 or len(videos) < 2:
-        return list(videos), []
-    share = min(share, _MOST_HELD_OUT / len(videos))
+    if len(videos) < 2:
+        return [-1] * len(videos)
+    share = min(share, _MOST_HELD_OUT * min(folds, 2) / folds / len(videos))
     lowest, highest = min(draws), max(draws)
-    held_out = [draw == lowest or draw < min(share, highest) for draw in draws]
-    return (
-        [video for video, held in zip(videos, held_out, strict=True) if not held],
-        [video for video, held in zip(videos, held_out, strict=True) if held],
-    )
+    places = [0 if draw == lowest else max(int(draw / share), draw == highest) for draw in draws]
+    return [int(place) if place < folds else -1 for place in places]
+
+
+def split_validation(
+    videos: Sequence[LabelledVideo], share: float = 0.15
+) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
+    """Training videos, and those of the first held-out set."""
+    placed = list(zip(videos, assign_folds(videos, share), strict=True))
+    return [video for video, fold in placed if fold], [video for video, fold in placed if not fold]
 
 
 def join_segments(relations: Iterable[LabelledRelation]) -> tuple[LabelledRelation, ...]:

@@ -94,9 +94,10 @@ def evaluate(
 
 def _warn_if_seen(checkpoints: Sequence[Checkpoint], split: Split) -> None:
     for checkpoint in checkpoints:
-        if split.name == "validation" and checkpoint.info.training.get("recipe", {}).get("refit"):
+        recipe = checkpoint.info.training.get("recipe", {})
+        if split.name == "validation" and (recipe.get("refit") or recipe.get("folds", 1) > 1):
             logger.warning(
-                "The %s checkpoint was refitted on its validation videos, so its figures on them "
+                "The %s checkpoint has learned from its validation videos, so its figures on them "
                 "are too high.",
                 checkpoint.info.model,
             )

@@ -15,6 +15,7 @@ mixup: false
 swap_classes: 0
 far_pairs: 0
 architecture:
+  context: false
   geometry: location
   masks: true
   class_size: 300

@@ -14,6 +14,7 @@ mixup: false
 swap_classes: 0
 far_pairs: 0
 architecture:
+  context: false
   layout: false
   class_size: 200
   part_size: 512

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from support.scenes import crowd
+
+from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
+from vidgraph.schemas.tracks import TrackedVideo
+from vidgraph.training import augment
+from vidgraph.training.datasets.dataset import assign_folds, split_validation
+from vidgraph.training.noise import add_doubles, add_noise, add_strays
+
+
+def labelled(*relations, name="v"):
+    scene = crowd(2, 2.0)
+    return LabelledVideo(name, TrackedVideo(scene.info, scene.tracks, scene.tubelets), relations)
+
+
+def test_played_backwards_toward_becomes_away_at_the_mirrored_time():
+    video = labelled(
+        LabelledRelation(0, "walk_toward", 1, 0, 20), LabelledRelation(1, "left", 0, 10, 60)
+    )
+    names = ("walk_toward", "walk_away", "left")
+    backwards = augment.reverse(video, names)
+    assert backwards.relations == (
+        LabelledRelation(0, "walk_away", 1, 40, 60),
+        LabelledRelation(1, "left", 0, 0, 50),
+    )
+    rows, twice = video.video.tubelets, augment.reverse(backwards, names)
+    assert (backwards.video.tubelets.boxes_xyxy[:2] == rows.boxes_xyxy[-2:]).all()
+    assert (twice.relations, twice.video.tracks) == (video.relations, video.video.tracks)
+    assert (twice.video.tubelets.frames == rows.frames).all()
+
+
+def test_a_video_is_played_backwards_only_under_its_data_set_s_own_names():
+    for name in ("chase", "move_away_from"):
+        video = labelled(LabelledRelation(0, name, 1, 0, 60))
+        assert augment.reverse(video, ("chase", "move_away_from")) is video
+    video = labelled(LabelledRelation(0, "away", 1, 0, 60))
+    assert augment.reverse(video, ("away", "towards")).relations[0].predicate == "towards"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_noisy_track_has_its_own_id_an_origin_and_one_box_a_frame(seed):
+    rng, classes = np.random.default_rng(seed), ("dog", "car")
+    scene, origins = add_noise(augment.refilm(crowd(8, 3.0, seed), rng), classes, rng)
+    true_ids = dict(origins)
+    for add in (add_doubles, add_strays):
+        scene, added = add(scene, true_ids, classes, rng)
+        assert not added.keys() & origins.keys()
+        origins |= added
+    rows = scene.tubelets
+    assert sorted(track.track_id for track in scene.tracks) == sorted(origins)
+    assert set(rows.track_ids.tolist()) == set(origins)
+    assert set(origins.values()) == set(range(8))
+    assert (np.diff(rows.frames * 1000 + rows.track_ids) > 0).all()
+
+
+@pytest.mark.parametrize("count, folds, share", [(2, 1, 0.15), (3, 4, 0.25), (300, 3, 0.2)])
+def test_the_first_fold_is_the_validation_split_and_never_empty_or_everything(count, folds, share):
+    videos = [labelled(name=str(number)) for number in range(count)]
+    placed = assign_folds(videos, share, folds)
+    assert set(placed) <= set(range(-1, folds))
+    assert 0 < placed.count(0) < count
+    first = [video.name for video, fold in zip(videos, placed, strict=True) if fold == 0]
+    assert first == [video.name for video in split_validation(videos, share)[1]]
+    assert abs(placed.count(folds - 1) - share * count) < 20
