@@ -1,6 +1,7 @@
 """Resuming and updating, on track files. Most runs have no model, and take a moment."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import polars
@@ -16,6 +17,7 @@ from support.corpus import (
 )
 
 import vidgraph
+from vidgraph.models.catalog import find_checkpoint
 from vidgraph.schemas.errors import UsageError
 from vidgraph.store.snapshot import Snapshot
 from vidgraph.store.status import read_status
@@ -130,6 +132,23 @@ def test_an_update_of_the_models_keeps_the_tracks_and_reads_no_input(corpus, out
     assert select(out, "frame_relations", "count(*) > 0") == [(True,)]
     assert read_tables(out) == read_tables(tmp_path / "fresh")
     assert Snapshot.open(out).checkpoint("tempura")
+
+
+def test_a_folder_keeps_the_bundled_weights_of_its_release_until_an_update(
+    corpus, out, tmp_path, monkeypatch
+):
+    earlier = Snapshot.open(Path(__file__).parents[1] / "fixtures/output-v1").checkpoint("tempura")
+    (tmp_path / "tempura.safetensors").write_bytes(earlier)
+    with monkeypatch.context() as release:
+        release.setattr("vidgraph.models.catalog.BUNDLED_FOLDER", tmp_path)
+        run(corpus / "clip00000.json", out, models="tempura")
+        run(corpus, tmp_path / "whole", models="tempura")
+
+    assert run(corpus, out, models="tempura").processed > 0
+    assert read_tables(out) == read_tables(tmp_path / "whole")
+
+    run(corpus, out, models="tempura", update=True)
+    assert Snapshot.open(out).checkpoint("tempura") == find_checkpoint("tempura").data
 
 
 def test_an_update_also_redoes_videos_that_the_command_does_not_name(corpus, out, tmp_path):

@@ -23,6 +23,8 @@ from vidgraph.pipeline.session import ray_session
 from vidgraph.pipeline.work import Steps
 from vidgraph.schemas.config import Config, load_config
 from vidgraph.store.folder import OutputFolder
+from vidgraph.store.manifest import read_manifest
+from vidgraph.store.snapshot import Snapshot
 from vidgraph.store.writer import Writer
 
 PathLike = str | os.PathLike[str]
@@ -77,7 +79,10 @@ def run(
         folder.refuse_if_foreign()  # first, since inputs that lie in OUT are not listed
     buckets = Buckets([os.fspath(out), chosen.tracks or "", *uris])
     videos = find_videos(uris, chosen.tracks, folder, buckets)
-    recipe = make_recipe(chosen, has_pixels=bool(uris))
+    with folder.reporting_faults():
+        manifest = read_manifest(folder.filesystem, folder.root, folder.shown)
+    written = Snapshot(folder, manifest) if manifest else None
+    recipe = make_recipe(chosen, has_pixels=bool(uris), written=written)
     with Writer(out) as writer:
         plan = Plan(recipe, writer, Lister((), folder, buckets))
         with closing(Backlog(plan.work(videos), chosen.job)) as backlog:

@@ -6,19 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from vidgraph.models import word_vectors
-from vidgraph.models.catalog import Checkpoint, check_requirements, find_checkpoints
+from vidgraph.models.catalog import (
+    Checkpoint,
+    bundled_model,
+    check_requirements,
+    find_checkpoints,
+    parse_checkpoint,
+)
 from vidgraph.models.loading import CLIP_FEATURES, MAP_FEATURES, describe_perception
 from vidgraph.schemas.config import DEFAULT_FEATURES, PIXEL_FEATURES, Config, load_config
 from vidgraph.schemas.errors import UsageError
+from vidgraph.schemas.scene import MOTION_SIZE
 from vidgraph.schemas.settings.base import Settings
 from vidgraph.store.filesystems import public_uri
 from vidgraph.store.manifest import Edition
+from vidgraph.store.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
 Stages = Mapping[str, Mapping[str, Any]]
 
-_MOTION_SIZE = 12  # four corners, and their change on either side
 # A `features/` stage makes the one table of its own name.
 _STAGE_TABLES = {
     "tracks": ("tracks", "boxes"),
@@ -58,7 +65,7 @@ class Recipe:
         """The tables with their vector sizes, but for those that only a loaded model knows."""
         primitives = max((found.info.primitive_count for found in self.checkpoints), default=0)
         tables = dict.fromkeys(table for names in _STAGE_TABLES.values() for table in names)
-        sizes = {"motion": _MOTION_SIZE, "language": language_size}
+        sizes = {"motion": MOTION_SIZE, "language": language_size}
         features = {f"features/{n}": size for n, size in sizes.items() if n in self.features}
         return tables | {"proposals": primitives} | features
 
@@ -78,9 +85,29 @@ class Recipe:
         return old, new
 
 
-def make_recipe(config: Config, *, has_pixels: bool) -> Recipe:
-    """Refuses a config that cannot run. It downloads nothing and loads no model."""
-    checkpoints = find_checkpoints(config.models)
+def _checkpoints_for(config: Config, written: Snapshot | None) -> tuple[Checkpoint, ...]:
+    """A folder goes on with the bundled weights that began it, whatever a later release bundles."""
+    found = find_checkpoints(config.models)
+    if written is None or config.update:
+        return found
+    before, now = (
+        set(map(bundled_model, names)) for names in (written.config["models"], config.models)
+    )
+    digests = written.manifest.current.checkpoints
+    checkpoints = {checkpoint.info.model: checkpoint for checkpoint in found}
+    with written.folder.reporting_faults():
+        for model, checkpoint in checkpoints.items():
+            if model in before & now and digests[model] != checkpoint.digest:
+                checkpoints[model] = parse_checkpoint(written.checkpoint(model))
+    return tuple(checkpoints.values())
+
+
+def make_recipe(config: Config, *, has_pixels: bool, written: Snapshot | None = None) -> Recipe:
+    """Refuses a config that cannot run. It downloads nothing and loads no model.
+
+    `written` is what the output folder holds already.
+    """
+    checkpoints = _checkpoints_for(config, written)
     config = _with_union_grid_of(checkpoints, config)
     features = _choose_features(config, checkpoints, has_pixels)
     sources = describe_perception(config, features)
