@@ -213,8 +213,8 @@ def test_run_turns_a_video_into_relations(fpn, ray, tmp_path):
         "-c",
         tmp_path / "run.yaml",
         *detector,
-        "--features",
-        "visual,union",
+        *("--features", "visual,union"),
+        *("--min-score", 0.05),  # this toy detector is unsure of its tracks
     )
     assert sorted(pq.read_table(out / "tracks")["label"].to_pylist()) == ["dog", "person"]
     relations = pq.read_table(out / "relations").to_pylist()

@@ -81,7 +81,7 @@ def test_smoothing_averages_one_pair_s_neighbouring_frames():
 
 
 def test_the_memory_bank_holds_the_last_epochs_centroids():
-    memory, embedded = MemoryDiffusion(2, 3, 0.5), torch.tensor([[1.0, 0], [3, 2]])
+    memory, embedded = MemoryDiffusion(2, 2, 3, 0.5), torch.tensor([[1.0, 0], [3, 2]])
     memory.remember(embedded, torch.tensor([[1.0, 1, 0], [1, 0, 0]]))
     assert torch.equal(memory(embedded), embedded)
     memory.end_epoch()

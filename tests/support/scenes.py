@@ -7,7 +7,9 @@ from vidgraph.models.checkpoints import build_model
 from vidgraph.schemas.checkpoint import CheckpointInfo
 from vidgraph.schemas.frames import VideoInfo
 from vidgraph.schemas.scene import Scene
+from vidgraph.schemas.settings.relate import RelateSettings
 from vidgraph.schemas.tracks import Track, Tubelets
+from vidgraph.stages.predict import Predictor
 
 
 def make_scene(objects, seconds=2.0, fps=5.0, size=(1280, 720), score=1.0):
@@ -60,3 +62,17 @@ def untrained(model, predicates=("chase", "walk_left", "walk_right", "left"), **
         if "classes" in name:
             torch.nn.init.normal_(parameter)
     return built
+
+
+def scores_on_a_fixed_scene(checkpoints):
+    predict = Predictor(checkpoints, min_score=0, settings=RelateSettings(), device="cpu")
+    objects = [
+        ("dog", (100, 300, 220, 400), (90, 0)),
+        ("person", (400, 200, 480, 420), (40, -10)),
+        ("car", (700, 250, 1100, 450)),
+    ]
+    found = predict(make_scene(objects, seconds=0.6, score=0.9))
+    return {
+        table: [round(score, 5) for score in getattr(found, table)["score"].tolist()]
+        for table in ("proposals", "relations", "frame_relations")
+    }

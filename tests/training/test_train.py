@@ -136,16 +136,18 @@ def test_an_ensemble_learns_and_no_member_learns_from_its_own_fold(folder, tmp_p
     assert len(trained.members) == 2
 
 
-def test_specialists_answer_for_their_own_data_set_s_predicates(folder, tmp_path):
+@pytest.mark.parametrize("general", [0, 1])
+def test_specialists_answer_for_their_own_data_set_s_predicates(folder, tmp_path, general):
     own = open_dataset(folder)
     renamed = [
         replace(video, relations=(replace(video.relations[0], predicate="carry"),))
         for video in own.train
     ]
     both = [own, Dataset("other", lambda: renamed, None)]
-    recipe = quick("tempura", epochs=25, specialists=[0, 1], architecture={"members": 2})
+    recipe = quick("tempura", epochs=25, specialists=[1 - general, 1], architecture={"members": 2})
     checkpoint = train(both, tmp_path / "model", recipe)
-    assert checkpoint.info.member_predicates == (("approach", "carry", "leave"), ("carry",))
+    first = ("approach", "carry", "leave") if general else ("approach", "leave")
+    assert checkpoint.info.member_predicates == (first, ("carry",))
 
     predict = Predictor([checkpoint], min_score=0.5, settings=RelateSettings(), device="cpu")
     for approaches, name in enumerate(("leave", "approach")):
@@ -153,6 +155,22 @@ def test_specialists_answer_for_their_own_data_set_s_predicates(folder, tmp_path
         assert set(found["predicate"]) == {name, "carry"}
     with pytest.raises(UsageError, match="`specialists` needs 2 data sets"):
         train([*both, own], tmp_path / "model", recipe)
+
+
+def test_repeats_weigh_one_data_set_against_another(folder, tmp_path):
+    """The two disagree on every video."""
+    own, other = open_dataset(folder), {"approach": "leave", "leave": "approach"}
+    contrary = [
+        replace(video, relations=tuple(replace(r, predicate=other[r.predicate]) for r in rows))
+        for video in own.train
+        for rows in [video.relations]
+    ]
+    both = [own, Dataset("contrary", lambda: contrary, None)]
+    for repeats, expected in (([4, 1], 1), ([1, 4], 0)):
+        recipe = quick("social-fabric", epochs=6, repeats=repeats)
+        assert accuracy(train(both, tmp_path / "m", recipe)) == pytest.approx(expected, abs=0.2)
+    with pytest.raises(UsageError, match="`repeats` needs 2 data sets"):
+        train([*both, own], tmp_path / "m", recipe)
 
 
 def test_beside_tempura_the_mean_of_both_is_calibrated_on_videos_that_neither_saw(folder, tmp_path):

@@ -28,6 +28,9 @@ def _current_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
         for name in ("calibrator.linear.weight", "calibrator.hidden.weight"):
             newer_evidence = SPAN_EVIDENCE_SIZE - tensors[name].shape[1]
             tensors[name] = functional.pad(tensors[name], (0, newer_evidence))
+        if (weights := tensors.get("frame_calibration")) is not None:
+            tensors["frame_calibration"] = functional.pad(weights, (0, 0, 0, 1))
+            tensors["rare_lift"] = tensors["rare_lift"] / weights[0]  # it came after the slope
     return tensors
 
 

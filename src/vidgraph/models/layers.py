@@ -1,5 +1,6 @@
 """Pieces that both predicate models are built from."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -47,11 +48,16 @@ class Members(nn.ModuleList, Generic[Member]):
         def __getitem__(self, index: int) -> Member: ...  # type: ignore[override]
 
 
+def fold_members(members: Iterable[Member], fold: int, folds: int) -> list[Member]:
+    """Those that hold this fold's videos out. Members take the folds in turn."""
+    return list(members)[fold::folds]
+
+
 @contextmanager
 def only_fold(model: nn.Module, fold: int, folds: int) -> Iterator[None]:
     """For a while, the model has only the members that held this fold's videos out."""
     everyone = model.get_submodule("members")
-    model.members = Members(list(everyone.children())[fold::folds])
+    model.members = Members(fold_members(everyone.children(), fold, folds))
     try:
         yield
     finally:
@@ -71,6 +77,22 @@ class Dropout(nn.Module):
         words = values.new_empty(values.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
         draws = words.view(torch.uint8)[: values.numel()].view(values.shape).to(values.dtype)
         return values * draws.sub_(self.dropped - 1).clamp_(0, 1).mul_(256 / (256 - self.dropped))
+
+
+class Waves(nn.Module):
+    """Sines of each number at random frequencies, from which a layer learns sharp thresholds."""
+
+    frequencies: Tensor
+    phases: Tensor
+
+    def __init__(self, size: int, count: int) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", 1.5 * torch.randn(count, size), persistent=count > 0)
+        self.register_buffer("phases", math.tau * torch.rand(count, size), persistent=count > 0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(N, count * size)."""
+        return torch.addcmul(self.phases, values[:, None], self.frequencies).sin_().flatten(1) / 2
 
 
 class ClassTable(nn.Module):
@@ -112,3 +134,19 @@ def feed_forward(sizes: Sequence[int], dropout: float) -> nn.Sequential:
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(), Dropout(dropout)]
     return nn.Sequential(*layers[:-2])
+
+
+class Company(nn.Module):
+    """Tells each pair of its subject's other pairs on the frame: who rides does not walk."""
+
+    def __init__(self, width: int, size: int, dropout: float) -> None:
+        super().__init__()
+        self.message = nn.Linear(width, size)
+        self.update = feed_forward((width + size, width, width), dropout)
+
+    def forward(self, rows: Tensor, subjects: Tensor) -> Tensor:
+        messages = self.message(rows)
+        strongest = messages.new_zeros(int(subjects.max()) + 1, messages.shape[1]).scatter_reduce(
+            0, subjects[:, None].expand_as(messages), messages, "amax", include_self=False
+        )
+        return rows + self.update(torch.cat([rows, strongest.index_select(0, subjects)], dim=1))

@@ -17,9 +17,13 @@ class SocialFabricShape(Settings):
         "layout", description="Fitted shape and layout features, or the paper's motion feature."
     )
     context: bool = Field(True, description="Read each track's habits and each pair's rivals.")
+    waves: int = Field(0, ge=0, le=8, description="Sines read of each number of the geometry.")
     masks: bool = Field(False, description="Read the paper's two 32 x 32 location masks.")
     class_size: int = Field(32, ge=1, description="Width of the class table.")
     hidden: tuple[int, ...] = Field((384, 384), description="Layers before R; the paper has none.")
+    company: int = Field(
+        0, ge=0, description="Size of what a subject's pairs tell each other after `hidden`."
+    )
     width: int = Field(256, ge=2, description="D, the size of a frame's embedding R.")
     groups: int = Field(32, ge=1, description="Slices of R, each with its own primitives.")
     primitives: int = Field(4, ge=2, description="K, the primitives of each group.")
@@ -32,14 +36,16 @@ class SocialFabricShape(Settings):
     )
 
     @property
-    def box_features(self) -> tuple[str, ...]:
+    def geometry_features(self) -> tuple[str, ...]:
         """Those that it reads of the features that need no pixels."""
         return (self.geometry, *["context"] * self.context)
 
     @model_validator(mode="after")
-    def _check_groups(self) -> Self:
+    def _check_sizes(self) -> Self:
         if self.width % self.groups or (self.encoding == "transformer" and self.width % 8):
             raise ValueError("width must be a multiple of groups, and of 8 for `transformer`.")
+        if self.company and not self.hidden:
+            raise ValueError("company needs a hidden layer.")
         return self
 
 
@@ -47,6 +53,7 @@ class TempuraShape(Settings):
     members: int = Field(1, ge=1, le=MAX_MEMBERS, description="Networks after the OSPU, averaged.")
     layout: bool = Field(True, description="Read shape and layout features, which the paper lacks.")
     context: bool = Field(True, description="Read each track's habits and each pair's rivals.")
+    waves: int = Field(0, ge=0, le=8, description="Sines read of each number of the geometry.")
     smoothing_s: float = Field(
         0.0, ge=0, le=1, description="Average a pair's scores over so many seconds on either side."
     )
@@ -55,9 +62,15 @@ class TempuraShape(Settings):
     union_channels: int = Field(32, ge=2, description="Channels of the reduced union map.")
     masks: bool = Field(False, description="Add the paper's 27 x 27 box masks to the union map.")
     hidden: int = Field(256, ge=0, description="A layer that mixes the parts; the paper has none.")
-    width: int = Field(128, ge=1, description="Size of a pair's embedding, if `hidden` is set.")
+    width: int | None = Field(128, ge=1, description="What `hidden` is projected to, if anything.")
     heads: int = Field(4, ge=1, description="Attention heads.")
+    attention: int | None = Field(
+        None, ge=1, description="Width of attention in the PEG and the MDU, if not the embedding's."
+    )
     feed_forward: int = Field(192, ge=1, description="Inner width of the pair transformers.")
+    temporal_feed_forward: int | None = Field(
+        None, ge=1, description="That of the temporal decoder, if another."
+    )
     spatial_layers: int = Field(1, ge=0, description="Layers of the spatial encoder.")
     temporal_layers: int = Field(1, ge=0, description="Layers of the temporal decoder.")
     norm: bool = Field(True, description="Layer norm in both, which blunts weight decay.")
@@ -78,6 +91,6 @@ class TempuraShape(Settings):
     )
 
     @property
-    def box_features(self) -> tuple[str, ...]:
+    def geometry_features(self) -> tuple[str, ...]:
         """Those that it reads of the features that need no pixels."""
         return (*["layout"] * self.layout, *["context"] * self.context)

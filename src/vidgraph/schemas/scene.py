@@ -92,6 +92,12 @@ class PairFrames:
         """The parts of these features that describe one box."""
         return [self.box_features[name] for name in geometry if GEOMETRY_SIZES[name][0]]
 
+    def geometry(self, names: Sequence[str]) -> np.ndarray:
+        """(P, geometry_size(names)): the subject's box, the object's, and the pair."""
+        parts = [v[rows] for rows in (self.subjects, self.objects) for v in self.of_boxes(names)]
+        parts += [self.pair_features[name] for name in names]
+        return np.concatenate([np.zeros((len(self), 0), np.float32), *parts], axis=1)
+
     def take(self, rows: np.ndarray) -> Self:
         """These pair rows, in ascending order. A run is split where rows are left out."""
         return replace(

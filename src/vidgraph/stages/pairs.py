@@ -135,13 +135,14 @@ def describe_pairs(scene: Scene, neighbours: int, features: Collection[str]) -> 
     if union_features:
         unions = _union_rows(tubelets, boxes.source_rows[subjects], boxes.source_rows[objects])
     pair_features = {}
-    geometry = Geometry(scene, boxes, labels)
-    if "layout" in features:
-        box_features["layout"] = geometry.shape_features()
-        pair_features["layout"] = geometry.layout_features(subjects, objects)
-    if "context" in features:
-        box_features["context"] = geometry.habit_features()
-        pair_features["context"] = geometry.rival_features(subjects, objects)
+    if "layout" in features or "context" in features:
+        geometry = Geometry(scene, boxes, labels)
+        if "layout" in features:
+            box_features["layout"] = geometry.shape_features()
+            pair_features["layout"] = geometry.layout_features(subjects, objects)
+        if "context" in features:
+            box_features["context"] = geometry.habit_features()
+            pair_features["context"] = geometry.rival_features(subjects, objects)
     if "location" in features:
         pair_features["location"] = location_features(scene, boxes, subjects, objects, runs)
     return PairFrames(

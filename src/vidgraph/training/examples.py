@@ -96,6 +96,7 @@ class Source:
     stand_ins: dict[str, list[str]]  # for each class here, and `object`: like classes of other data
     pixels: Callable[[str], Tubelets] | None  # by video name
     folds: Mapping[str, int]  # by video name
+    repeats: int = 1  # of each video in an epoch
 
     @cached_property
     def _columns(self) -> dict[str, int]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import Blend, tensor_like
+from vidgraph.models.layers import Blend, fold_members, tensor_like
 from vidgraph.models.outputs import Outputs
 from vidgraph.models.social_fabric import SocialFabric
 from vidgraph.models.social_fabric.model import Stage
@@ -19,10 +19,12 @@ from vidgraph.models.tempura.ospu import contrastive_loss
 from vidgraph.models.tempura.peg import PairTokens
 from vidgraph.schemas.runs import active_spans, run_bounds
 from vidgraph.stages.propose import watershed
+from vidgraph.training.devices import low_precision
 from vidgraph.training.examples import Example
 from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 
 _PART_WEIGHT = 0.5
+_ROW_STEP = 32
 _CONTRASTED_BOXES = 256  # the loss is quadratic in them
 # Of steps. A specialist shares a few predicates with other data, and must know them there too.
 _STEPS_ON_ALL_DATA = 0.125
@@ -51,17 +53,24 @@ def _open_to(fold: int, example: Example, module: nn.Module) -> np.ndarray:
     return (example.folds != fold) == module.training
 
 
+def _rounded_rows(chosen: np.ndarray, module: nn.Module) -> np.ndarray:
+    """In training, a few are left out, since oneDNN compiles a kernel for each count of rows."""
+    rows = np.flatnonzero(chosen)
+    spare = len(rows) % _ROW_STEP if module.training and len(rows) > 4 * _ROW_STEP else 0
+    return rows[: len(rows) - spare]
+
+
 def _mixup(example: Example, module: nn.Module, recipe: Recipe) -> Blend | None:
-    """Blends each run with rows about half a batch away, mostly by a little.
+    """Blends each subject's pairs with rows about half a batch away, mostly by a little.
 
     Pictures are left alone: there a pair is told by its rivals, which a blend would garble.
     """
-    mixed, runs = np.flatnonzero(~example.in_picture), example.pairs.runs
+    mixed, pairs = np.flatnonzero(~example.in_picture), example.pairs
     if not (recipe.mixup and module.training and len(mixed)):
         return None
-    partners = np.arange(len(runs))
+    partners = np.arange(len(pairs))
     partners[mixed] = np.roll(mixed, round(len(mixed) * (0.25 + torch.rand(()).item() / 2)))
-    shares = (torch.rand(runs[-1] + 1, 1) ** 1.5 / 2)[runs]
+    shares = (torch.rand(len(pairs.labels), 1) ** 1.5 / 2)[pairs.boxes.tracks[pairs.subjects]]
     return lambda rows: torch.lerp(
         rows, rows.index_select(0, tensor_like(partners, rows)), shares.to(rows.device)
     )
@@ -126,7 +135,9 @@ def _social_fabric_phases(
         pairs = example.pairs
         if model.shape.spans == "per-predicate":
             blend = _mixup(example, namer, recipe)
-            named = namer.on_frames(pairs, namer.embed(pairs, blend))
+            with low_precision(namer):
+                embedded = namer.embed(pairs, blend)
+            named = namer.on_frames(pairs, embedded.float())
             return _binary_loss(namer.outputs, named, example.targets, example.known, blend)
         with torch.no_grad():
             starts, ends, _ = watershed(interactivity(example)[:, 0].cpu().numpy(), pairs.runs)
@@ -139,9 +150,9 @@ def _social_fabric_phases(
     def namer_loss(example: Example) -> Tensor:
         losses = []
         for fold in range(recipe.folds):
-            if len(rows := np.flatnonzero(_open_to(fold, example, model.members))):
-                own = example.select(rows)
-                losses += [member_loss(m, own) for m in list(model.members)[fold :: recipe.folds]]
+            if len(rows := _rounded_rows(_open_to(fold, example, model.members), model.members)):
+                own, members = example.select(rows), fold_members(model.members, fold, recipe.folds)
+                losses += [member_loss(member, own) for member in members]
         return torch.stack(losses).mean()
 
     @torch.no_grad()
@@ -183,8 +194,9 @@ def _social_fabric_phases(
 def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[Phase]:
     exclusive = np.isin(model.info.predicates, sum(model.shape.exclusive, ()))
     teams: dict[tuple[int, tuple[str, ...]], list[Member]] = {}  # those that read the same rows
-    for number, member in enumerate(model.members):
-        teams.setdefault((number % recipe.folds, member.predicates), []).append(member)
+    for fold in range(recipe.folds):
+        for member in fold_members(model.members, fold, recipe.folds):
+            teams.setdefault((fold, member.predicates), []).append(member)
 
     def share_of(example: Example, fold: int, member: Member) -> Example:
         """The rows and predicates that a member's team is concerned with."""
@@ -193,20 +205,21 @@ def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[
             member.training and torch.rand(()) < _STEPS_ON_ALL_DATA
         ):
             rows &= example.known[:, member.columns].all(axis=1)
-        own = example.select(np.flatnonzero(rows))
+        own = example.select(_rounded_rows(rows, member))
         # A softmax group needs only its true member's term.
         known = own.known & ~(exclusive & (own.targets == 0))
         return replace(own, targets=own.targets[:, member.columns], known=known[:, member.columns])
 
     def member_loss(member: Member, example: Example, tokens: PairTokens) -> Tensor:
         blend = _mixup(example, member, recipe)
-        embedded = member.embed(tokens, blend)
-        if member.memory is not None and member.training:
-            # From this pass, not a second one in eval mode: dropout averages out of a centroid.
-            targets = tensor_like(example.targets, embedded)
-            member.memory.remember(embedded.detach(), blend(targets) if blend else targets)
-            embedded = member.memory(embedded)
-        sampled = member.head.sample(embedded)
+        with low_precision(member):
+            embedded = member.embed(tokens, blend)
+            if member.memory is not None and member.training:
+                # From this pass, not one in eval mode: dropout averages out of a centroid.
+                targets = tensor_like(example.targets, embedded)
+                member.memory.remember(embedded.detach(), blend(targets) if blend else targets)
+                embedded = member.memory(embedded)
+            sampled = member.head.sample(embedded)
         return _binary_loss(member.head.outputs, sampled, example.targets, example.known, blend)
 
     def loss(example: Example) -> Tensor:

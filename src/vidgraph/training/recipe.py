@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from vidgraph.schemas.architecture import SocialFabricShape, TempuraShape
 from vidgraph.schemas.config import parse_settings, read_yaml
@@ -28,6 +28,9 @@ class Recipe(Settings):
     )
     refit: bool = Field(False, description="After validation, train again on all videos.")
     epochs: int = Field(30, ge=1, description="Passes over the videos.")
+    repeats: tuple[PositiveInt, ...] = Field(
+        (), description="For each data set in order, how often an epoch shows its videos."
+    )
     min_steps: int = Field(
         600, ge=0, description="Small data sets are repeated to about this many."
     )

@@ -67,10 +67,26 @@ def _member_predicates(
             "Give a number for each data set, or set it to []."
         )
     general = recipe.architecture.members - sum(counts)
-    if general < recipe.folds:
-        raise UsageError("`members` must be at least `folds` more than all `specialists`.")
+    if general < 0:
+        raise UsageError("`specialists` add up to more than `members`.")
+    if max(general, min(counts)) < recipe.folds:
+        raise UsageError(
+            "Each data set needs `folds` specialists, or `members` must be `folds` more than all."
+        )
     pairs = zip(datasets, counts, strict=True)
     return (predicates,) * general + tuple(d.predicates for d, count in pairs for _ in range(count))
+
+
+def _repeats(recipe: Recipe, datasets: Sequence[Dataset]) -> tuple[int, ...]:
+    """They weigh data sets against each other, so a single one needs none."""
+    if not recipe.repeats or len(datasets) == 1:
+        return (1,) * len(datasets)
+    if len(recipe.repeats) != len(datasets):
+        raise UsageError(
+            f"`repeats` needs {len(recipe.repeats)} data sets. "
+            "Give a number for each data set, or set it to []."
+        )
+    return recipe.repeats
 
 
 def _describe(
@@ -196,6 +212,7 @@ def train(
     """
     config = config or Config()
     output, device = Path(output).expanduser(), choose_device(config.device)
+    repeats = _repeats(recipe, datasets)
     partner = Partner(beside, datasets, recipe) if beside else None
     meanings = Meanings(WordVectors.load(config.word_vectors) if config.word_vectors else None)
     folder = _work_folder(output)
@@ -233,6 +250,7 @@ def train(
             stand_ins,
             tubelets,
             {video.name: fold for video, fold in zip(data.train, folds, strict=True)},
+            repeats[number],
         )
         everything += [(source, video) for video in data.train]
     held_out = [_in_fold(everything, fold) for fold in range(recipe.folds)]
@@ -242,7 +260,7 @@ def train(
             "No relation of the training videos lies on a frame where both of its tracks have "
             "boxes. Check begin_fid and end_fid, or label more videos."
         )
-    for fold in range(recipe.folds):
+    for fold in range(recipe.folds) if recipe.folds > 1 else ():
         if not _has_targets([(s, video) for s, video in training if s.folds[video.name] != fold]):
             raise UsageError(
                 "One fold holds all the relations. Lower `folds`, or label more videos."
@@ -262,7 +280,7 @@ def train(
         fit(
             model,
             phases_of(model, recipe, fresh=not init),
-            videos,
+            [(source, video) for source, video in videos for _ in range(source.repeats)],
             held_out,
             recipe,
             state_file,

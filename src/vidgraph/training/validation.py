@@ -1,7 +1,7 @@
 """Calibrates a trained model's scores on held-out videos, true and noisy, and measures it there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import SpanCalibrator, only_fold
+from vidgraph.models.layers import SpanCalibrator
 from vidgraph.models.tempura import Tempura
-from vidgraph.models.tempura.model import pair_doubt
-from vidgraph.schemas.annotations import LabelledVideo
-from vidgraph.schemas.scene import Columns, PairFrames, Scene, take_rows
+from vidgraph.models.tempura.model import FRAME_TERMS, calibrated_logits, pair_doubt
+from vidgraph.schemas.scene import Columns, PairFrames, take_rows
+from vidgraph.schemas.settings.relate import DEFAULT_MIN_SCORE
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.predict import (
     Reading,
@@ -23,37 +23,18 @@ from vidgraph.stages.predict import (
     read_pairs,
     score_candidates,
 )
-from vidgraph.stages.relate import WINDOW_BOXES, WINDOW_S
 from vidgraph.stages.spans import Candidates
-from vidgraph.training.datasets.dataset import join_segments
-from vidgraph.training.examples import Example, Source, Videos
-from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision
+from vidgraph.training.examples import Videos
+from vidgraph.training.metrics.calibration import FilterQuality
+from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision, match_frames
 from vidgraph.training.metrics.predictions import Predictions
 from vidgraph.training.metrics.video import PREDICTIONS_PER_VIDEO, VideoScorer, summarise
-from vidgraph.training.noise import add_doubles, add_noise, add_strays
 from vidgraph.training.partner import Partner
-from vidgraph.training.timeline import fill_gaps
+from vidgraph.training.views import View, unseen_views
 
-_NOISY_COPIES = 2
 _FRAME_FLOOR = 0.01
-_PENALTY = 2.0  # on the span calibrator's weights; chosen by cross-validation on held-out videos
+_PENALTY = 6.0  # on the span calibrator's weights; chosen by cross-validation on held-out videos
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
-
-
-@dataclass(frozen=True, slots=True)
-class View:
-    """A held-out video, with its true tracks or with noisy ones."""
-
-    source: Source
-    video: LabelledVideo
-    noisy: bool
-    scene: Scene
-    example: Example
-    spurious: list[int]  # tracks that repeat another, or follow nothing
-
-    @property
-    def group(self) -> str:
-        return f"{self.source.name}, {'noisy' if self.noisy else 'true'} tracks"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,58 +47,6 @@ class Trial:
     known: np.ndarray  # per candidate: whether this data set labels its predicate
     scorer: VideoScorer
     spurious: list[int]
-
-
-def _first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Scene]:
-    """As much as a run reads at once, so that a long video takes no more memory here."""
-    rows = scene.tubelets
-    beyond = (rows.times_s >= rows.times_s[0] + WINDOW_S) | (np.arange(len(rows)) >= WINDOW_BOXES)
-    if not (beyond := beyond & (rows.frames > rows.frames[0])).any():
-        return video, scene
-    end, every = int(rows.frames[beyond][0]), video.video.tubelets
-    relations = tuple(
-        replace(relation, end_frame=min(relation.end_frame, end))
-        for relation in video.relations
-        if relation.start_frame < end
-    )
-    tracked = replace(video.video, tubelets=every.take(every.frames < end))
-    cut = replace(scene, tubelets=rows.take(rows.frames < end))
-    return replace(video, video=tracked, relations=relations), cut
-
-
-def views(videos: Videos, *, for_spans: bool) -> Iterator[View]:
-    """Spans need whole videos. Frames are judged only where truly labelled."""
-    for number, (source, video) in enumerate(videos):
-        if source.pixels or not for_spans:  # pixels are stored for the labelled frames alone
-            video = replace(video, relations=join_segments(video.relations))
-        else:
-            video = fill_gaps(video, np.random.default_rng(number))
-        clean = source.scene(video)
-        if not len(clean.tubelets):
-            continue
-        video, clean = _first_window(video, clean)
-        for copy in range(1 + _NOISY_COPIES):
-            rng = np.random.default_rng([number, copy])
-            scene = clean
-            true_ids: dict[int, int] = {}
-            spurious: dict[int, int] = {}
-            if copy:
-                scene, true_ids = add_noise(clean, source.classes, rng)
-                for add in (add_doubles, add_strays):
-                    scene, added = add(scene, true_ids, source.classes, rng)
-                    spurious |= added
-            example = source.label(video, scene, true_ids | spurious)
-            if len(example.pairs):
-                yield View(source, video, bool(copy), scene, example, list(spurious))
-
-
-def _unseen_views(
-    model: PredicateModel, folds: Sequence[Videos], *, for_spans: bool
-) -> Iterator[View]:
-    """While a view is out, the model has only the members that held its video out."""
-    for fold, videos in enumerate(folds):
-        with only_fold(model, fold, len(folds)):
-            yield from views(videos, for_spans=for_spans)
 
 
 def as_predictions(rows: Columns) -> Predictions:
@@ -143,7 +72,7 @@ def _minimise(parameters: list[Tensor], loss: Callable[[], Tensor], steps: int) 
 def _calibrate_frames(model: Tempura, folds: Sequence[Videos]) -> None:
     """Platt scaling of the scores that are high enough to be written, one per vocabulary."""
     samples = []
-    for view in _unseen_views(model, folds, for_spans=False):
+    for view in unseen_views(model, folds):
         example = view.example
         with torch.inference_mode():
             probability = model(example.pairs).probability.cpu().numpy()
@@ -162,21 +91,19 @@ def _calibrate_frames(model: Tempura, folds: Sequence[Videos]) -> None:
     )
     known_to = np.unique([source.known for videos in folds for source, _ in videos], axis=0)
     vocabulary = torch.tensor(np.unique(known_to, axis=1, return_inverse=True)[1].reshape(-1))
-    lift = model.rare_lift.detach().cpu()
-    change = torch.zeros(3, int(vocabulary.max()) + 1, requires_grad=True)
+    logits = scores.logit(1e-7) + model.rare_lift.detach().cpu()[predicates]
+    change = torch.zeros(FRAME_TERMS, int(vocabulary.max()) + 1, requires_grad=True)
 
     def fitted() -> Tensor:
         return torch.cat([change[:1].exp(), change[1:]])[:, vocabulary]
 
     def loss() -> Tensor:
-        slope, offset, doubt_weight = fitted()[:, predicates]
-        scaled = (scores.logit(1e-7) + lift[predicates]) * slope + offset + doubts * doubt_weight
+        scaled = calibrated_logits(logits, doubts, fitted()[:, predicates])
         total = functional.binary_cross_entropy_with_logits(scaled, truth, reduction="sum")
         return (total + 20 * change.square().sum()) / (len(truth) + 1)
 
     _minimise([change], loss, 60)
     model.frame_calibration.copy_(fitted().detach())
-    model.rare_lift.mul_(model.frame_calibration[0])
 
 
 def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
@@ -209,17 +136,21 @@ def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
     model.calibrator.load_state_dict(calibrator.state_dict())
 
 
-def make_trial(view: View, reading: Reading) -> Trial:
-    scene, candidates = view.scene, reading.candidates()
-    tracks = (
-        TrackedVideo(scene.info, scene.tracks, scene.tubelets) if view.noisy else view.video.video
-    )
+def make_trial(view: View, reading: Reading, group: str) -> Trial | None:
+    video, scene = view.video, view.scene
+    if view.timeline and not reading.proposals:
+        video, scene = view.timeline.video, view.timeline.fill(scene)
+        if not (stretched := view.timeline.stretch(reading, scene)):
+            return None
+        reading = stretched
+    candidates = reading.candidates()
+    tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets) if view.noisy else video.video
     return Trial(
-        view.group,
-        replace(view.example.pairs, box_features={}, union_features={}, pair_features={}),
+        group,
+        replace(reading.pairs, box_features={}, union_features={}, pair_features={}),
         candidates,
         view.source.known[candidates.predicates],
-        VideoScorer.on_tracks(view.video, tracks),
+        VideoScorer.on_tracks(video, tracks),
         view.spurious,
     )
 
@@ -229,41 +160,53 @@ def _read(model: PredicateModel, view: View) -> Reading:
     return read_pairs(model, pairs, np.arange(len(pairs)), _FRAME_FLOOR)
 
 
+def _filter_figures(quality: FilterQuality) -> dict[str, float]:
+    figures = quality.figures()
+    return {"precision": figures["precision"], "ECE": 100 * figures["calibration_error"]}
+
+
 def _frame_figures(model: Tempura, folds: Sequence[Videos]) -> dict[str, dict[str, float]]:
-    measures: dict[str, tuple[FrameRecall, PooledPrecision]] = {}
-    for view in _unseen_views(model, folds, for_spans=False):
-        scene, predicates = view.scene, view.source.predicates
-        if view.group not in measures:
-            measures[view.group] = FrameRecall(predicates), PooledPrecision(predicates)
+    measures: dict[str, tuple[FrameRecall, PooledPrecision, FilterQuality]] = {}
+    for view in unseen_views(model, folds):
+        scene, known = view.scene, view.source.predicates
+        recall, precision, quality = measures.setdefault(
+            view.group, (FrameRecall(known), PooledPrecision(known), FilterQuality())
+        )
         tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
-        predictions = as_predictions(_read(model, view).rows)
-        for measure in measures[view.group]:
-            measure.add(view.video, tracks, predictions, np.unique(scene.tubelets.frames))
+        frames, rows = np.unique(scene.tubelets.frames), as_predictions(_read(model, view).rows)
+        for measure in (recall, precision):
+            measure.add(view.video, tracks, rows, frames)
+        passed = rows.take((rows.scores >= DEFAULT_MIN_SCORE) & np.isin(rows.predicates, known))
+        hits, true = match_frames(view.video, tracks, passed, frames)
+        quality.add(passed.scores, hits, len(true))
     return {
         group: {name: recall.figures()["no"][name] for name in ("R@10", "mR@10")}
         | {"mean AP": precision.mean()}
-        for group, (recall, precision) in measures.items()
+        | _filter_figures(quality)
+        for group, (recall, precision, quality) in measures.items()
     }
 
 
 def _span_figures(model: PredicateModel, trials: list[Trial]) -> dict[str, dict[str, float]]:
-    scores = defaultdict(list)
+    scores, qualities = defaultdict(list), defaultdict[str, FilterQuality](FilterQuality)
     for trial in trials:
         rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
         best = as_predictions(best_relations(rows, 0)).best(PREDICTIONS_PER_VIDEO)
-        scores[trial.group].append(trial.scorer(best))
-    return {group: summarise(own) for group, own in scores.items()}
+        score, passed = trial.scorer(best), best.scores >= DEFAULT_MIN_SCORE
+        scores[trial.group].append(score)
+        qualities[trial.group].add(best.scores[passed], score.hits[passed], score.truth_count)
+    return {name: summarise(own) | _filter_figures(qualities[name]) for name, own in scores.items()}
 
 
 def _trials(model: PredicateModel, folds: Sequence[Videos], partner: Partner | None) -> list[Trial]:
     trials = []
-    for view in _unseen_views(model, folds, for_spans=True):
+    for view in unseen_views(model, folds):
         reading = _read(model, view)
-        trials.append(make_trial(view, reading))
+        trials.append(make_trial(view, reading, view.group))
         if partner and (other := partner.read(view.source.name, view.video.name, reading.pairs)):
-            pooled = make_trial(view, pool_opinions(reading, other)[0])
-            trials.append(replace(pooled, group=f"{view.group}, beside tempura"))
-    return trials
+            pooled, _ = pool_opinions(reading, other)
+            trials.append(make_trial(view, pooled, f"{view.group}, beside tempura"))
+    return [trial for trial in trials if trial]
 
 
 def validate(

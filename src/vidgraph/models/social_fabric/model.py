@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from vidgraph.models.layers import (
     Blend,
     ClassTable,
+    Company,
     Dropout,
     Members,
     SpanCalibrator,
+    Waves,
     feed_forward,
     pixel_vectors,
     tensor_like,
@@ -49,11 +51,16 @@ class Stage(nn.Module):
         self.shape = shape
         self.pixel_features = sorted(info.features)
         self.classes = ClassTable(info.words, shape.class_size)
-        size = geometry_size(shape.box_features)
-        size += 2 * (shape.class_size + shape.masks * _MASK_SIDE**2)
+        geometry = geometry_size(shape.geometry_features)
+        size = geometry + 2 * (shape.class_size + shape.masks * _MASK_SIDE**2)
         size += sum(n * (2 if name in BOX_FEATURES else 1) for name, n in info.features.items())
+        self.waves = Waves(geometry, shape.waves)
+        size += geometry * shape.waves
         self.norm = nn.Identity() if shape.hidden else nn.LayerNorm(size)
         self.layers = feed_forward((size, *shape.hidden, shape.width), shape.dropout)
+        self.company = None
+        if shape.company:
+            self.company = Company(shape.hidden[-1], shape.company, shape.dropout)
         self.class_dropout = Dropout(shape.dropout)
         self.outputs = Outputs(predicates, share_parts=shape.share_parts)
         self.encoding = Encoding(shape, self.outputs)
@@ -61,8 +68,7 @@ class Stage(nn.Module):
     def embed(self, pairs: PairFrames, blend: Blend | None = None) -> Tensor:
         """R, (P, width)."""
         classes = self.class_dropout(self.classes(pairs))
-        box_parts, union_parts = [classes], []
-        box_parts += [tensor_like(v, classes) for v in pairs.of_boxes(self.shape.box_features)]
+        box_parts, union_parts = [], []
         if self.shape.masks:
             box_parts.append(location_masks(tensor_like(pairs.boxes.unit_xyxy, classes)))
         for name in self.pixel_features:
@@ -70,22 +76,30 @@ class Stage(nn.Module):
                 box_parts.append(_pixel_part(pairs.box_features[name], classes))
             else:
                 union_parts.append(_pixel_part(pairs.union_features[name], classes))
-        per_box = torch.cat(box_parts, dim=1)
         columns = (
             pairs.subjects,
             pairs.objects,
             pairs.unions,
-            *(pairs.pair_features[name] for name in self.shape.box_features),
+            pairs.geometry(self.shape.geometry_features),
         )
+        box_size = sum(values.shape[1] for values in pairs.of_boxes(self.shape.geometry_features))
         step = len(pairs) if blend else _ROWS_PER_STEP
         steps = zip(*(tensor_like(c, classes).split(step) for c in columns), strict=True)
-        embedded = []
-        for subjects, objects, unions, *geometry in steps:
-            parts = [per_box.index_select(0, subjects), per_box.index_select(0, objects), *geometry]
-            parts += [vectors[unions] for vectors in union_parts]
-            rows = torch.cat(parts, dim=1)
-            embedded.append(self.layers(self.norm(blend(rows) if blend else rows)))
-        return torch.cat(embedded)
+        first_layers = self.layers if self.company is None else self.layers[:-1]
+        mix, embedded = blend or (lambda rows: rows), []
+        for subjects, objects, unions, geometry in steps:
+            geometry = mix(geometry)
+            *of_boxes, of_pair = geometry.tensor_split([box_size, 2 * box_size], dim=1)
+            parts = []
+            for rows, own in zip((subjects, objects), of_boxes, strict=True):
+                first, *rest = (mix(v.index_select(0, rows)) for v in (classes, *box_parts))
+                parts += [first, own, *rest]
+            parts += [of_pair, *(mix(v[unions]) for v in union_parts), self.waves(geometry)]
+            embedded.append(first_layers(self.norm(torch.cat(parts, dim=1))))
+        if self.company is None:
+            return torch.cat(embedded)
+        informed = self.company(torch.cat(embedded), tensor_like(pairs.subjects, classes))
+        return self.layers[-1](informed)
 
     def primitive_weights(self, embedded: Tensor) -> Tensor:
         """(P, groups * K), each row summing to 1."""
@@ -112,9 +126,9 @@ class SocialFabric(nn.Module):
         super().__init__()
         self.info = info
         self.shape = SocialFabricShape.model_validate(info.architecture)
-        self.features = (*self.shape.box_features, *info.features)
+        self.features = (*self.shape.geometry_features, *info.features)
         # Stage 1 has one easy question to answer, so its hidden layers are narrow.
-        narrow = {"hidden": tuple(max(size // 4, 1) for size in self.shape.hidden)}
+        narrow = {"hidden": tuple(max(size // 4, 1) for size in self.shape.hidden), "company": 0}
         self.proposer = Stage(info, self.shape.model_copy(update=narrow), ["interacts"])
         self.members = Members(
             Stage(info, self.shape, info.predicates) for _ in range(self.shape.members)

@@ -62,26 +62,41 @@ class Sequences:
 class AttentionLayer(nn.Module):
     """With up to two `norms`: after attention, and after the feed-forward layers.
 
-    Positions enter Q and K only.
+    Positions enter Q and K only. Without norms, only the feed-forward layers have dropout.
     """
 
-    def __init__(self, width: int, heads: int, inner: int, dropout: float, norms: int = 2) -> None:
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        inner: int,
+        dropout: float,
+        norms: int = 2,
+        attention: int | None = None,
+    ) -> None:
         super().__init__()
         self.heads = heads
-        attention_width = -(-width // heads) * heads  # pixel features come in any size
+        attention_width = -(-(attention or width) // heads) * heads  # it may be any size
         self.query_key = nn.Linear(width, 2 * attention_width)
         self.value = nn.Linear(width, attention_width)
         self.output = nn.Linear(attention_width, width)
         self.feed_forward = feed_forward((width, inner, width), dropout)
         self.first_norm = nn.LayerNorm(width) if norms > 0 else nn.Identity()
         self.second_norm = nn.LayerNorm(width) if norms > 1 else nn.Identity()
-        self.dropout = Dropout(dropout)
+        self.dropout = Dropout(dropout if norms else 0)
 
     def forward(
-        self, tokens: Tensor, sequences: Sequences, positions: Tensor | None = None
+        self,
+        tokens: Tensor,
+        sequences: Sequences,
+        positions: Tensor | None = None,
+        wanted: Tensor | None = None,
     ) -> Tensor:
+        """All tokens are attended to, and those `wanted` are returned."""
         located = tokens if positions is None else tokens + positions
         projected = torch.cat([self.query_key(located), self.value(tokens)], dim=1)
         mixed = sequences.attend(projected, self.heads)
+        if wanted is not None:
+            tokens, mixed = tokens.index_select(0, wanted), mixed.index_select(0, wanted)
         tokens = self.first_norm(tokens + self.dropout(self.output(mixed)))
         return self.second_norm(tokens + self.dropout(self.feed_forward(tokens)))

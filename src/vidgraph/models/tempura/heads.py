@@ -19,12 +19,11 @@ class MemoryDiffusion(nn.Module):
     sums: Tensor
     counts: Tensor
 
-    def __init__(self, width: int, predicate_count: int, weight: float) -> None:
+    def __init__(self, width: int, inner: int, predicate_count: int, weight: float) -> None:
         super().__init__()
         self.weight = weight
-        self.query, self.key, self.value, self.output = (
-            nn.Linear(width, width, bias=False) for _ in range(4)
-        )
+        self.query, self.key, self.value = (nn.Linear(width, inner, bias=False) for _ in range(3))
+        self.output = nn.Linear(inner, width, bias=False)
         self.register_buffer("bank", torch.zeros(predicate_count, width))
         self.register_buffer("sums", torch.zeros(predicate_count, width), persistent=False)
         self.register_buffer("counts", torch.zeros(predicate_count, 1), persistent=False)
@@ -32,9 +31,9 @@ class MemoryDiffusion(nn.Module):
     def forward(self, embedded: Tensor) -> Tensor:
         if not self.bank.any():
             return embedded
-        affinity = self.query(embedded) @ self.key(self.bank).T / math.sqrt(embedded.shape[1])
-        memory = affinity.softmax(-1) @ self.output(self.value(self.bank))
-        return torch.lerp(embedded, memory, self.weight)
+        affinity = self.query(embedded) @ self.key(self.bank).T / math.sqrt(self.key.out_features)
+        memory = self.output(affinity.softmax(-1) @ self.value(self.bank))
+        return torch.lerp(embedded, memory.to(embedded.dtype), self.weight)
 
     def remember(self, embedded: Tensor, targets: Tensor) -> None:
         self.sums += targets.T @ embedded
@@ -80,7 +79,7 @@ class MixtureHead(nn.Module):
     def _linear(embedded: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """(P, K, outputs)."""
         logits = functional.linear(embedded, weight.transpose(0, 1).flatten(0, 1), bias.T.flatten())
-        return logits.unflatten(1, (weight.shape[1], -1))
+        return logits.float().unflatten(1, (weight.shape[1], -1))
 
     def _activate(self, logits: Tensor) -> Tensor:
         activated = self.outputs(logits)
@@ -95,7 +94,7 @@ class MixtureHead(nn.Module):
         if self.plain:
             return mean, torch.zeros_like(mean), torch.ones_like(mean)
         variance = self._linear(embedded, self.variance.rows, self.variance_bias.rows).sigmoid()
-        mixing = self.mixing(embedded).unflatten(1, (mean.shape[1], -1)).softmax(1)
+        mixing = self.mixing(embedded).float().unflatten(1, (mean.shape[1], -1)).softmax(1)
         return mean, variance, mixing[..., self.group_of] if self.exclusive else mixing
 
     def sample(self, embedded: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from vidgraph.schemas.checkpoint import CheckpointInfo
 from vidgraph.schemas.runs import changes, run_bounds, time_windows
 from vidgraph.schemas.scene import PairFrames
 
+FRAME_TERMS = 4
 _ROWS_PER_STEP = 2048
 
 
@@ -29,6 +30,12 @@ def pair_doubt(pairs: PairFrames) -> np.ndarray:
     """0 for a pair of tracks that are given as true, and larger the lower their scores are."""
     doubt = np.sqrt(1 - pairs.boxes.track_scores.clip(0, 1))
     return doubt[pairs.subjects] + doubt[pairs.objects]
+
+
+def calibrated_logits(logits: Tensor, doubt: Tensor, weights: Tensor) -> Tensor:
+    """Doubtful tracks lower a score and flatten it, and true ones have a line to themselves."""
+    slope, offset, doubt_offset, doubt_slope = weights
+    return logits * slope * (doubt * doubt_slope).exp() + offset + doubt * doubt_offset
 
 
 class Member(nn.Module):
@@ -44,10 +51,11 @@ class Member(nn.Module):
         self.object_classes = ClassTable(info.words, shape.class_size)
         self.class_dropout = Dropout(shape.class_dropout)
         self.peg = Peg(info, shape)
-        self.memory = None
+        self.memory, width = None, self.peg.width
         if shape.memory_weight:
-            self.memory = MemoryDiffusion(self.peg.width, len(predicates), shape.memory_weight)
-        self.head = MixtureHead(self.peg.width, predicates, shape)
+            inner = shape.attention or width
+            self.memory = MemoryDiffusion(width, inner, len(predicates), shape.memory_weight)
+        self.head = MixtureHead(width, predicates, shape)
 
     def embed(self, tokens: PairTokens, blend: Blend | None = None) -> Tensor:
         """r_tem, (P, width)."""
@@ -63,7 +71,7 @@ class Tempura(nn.Module):
         super().__init__()
         self.info = info
         self.shape = shape = TempuraShape.model_validate(info.architecture)
-        self.features = (*shape.box_features, *info.features)
+        self.features = (*shape.geometry_features, *info.features)
         self.ospu = None
         if shape.ospu_layers:
             self.ospu_classes = ClassTable(info.words, shape.class_size)
@@ -71,8 +79,8 @@ class Tempura(nn.Module):
         vocabularies = info.member_predicates or (info.predicates,) * shape.members
         self.members = Members(Member(info, shape, predicates) for predicates in vocabularies)
         self.class_index = self.members[0].subject_classes.index
-        # Per predicate, fitted on validation data: weights of the logit, of 1, and of `doubt`.
-        identity = torch.tensor([[1.0], [0.0], [0.0]]).repeat(1, len(info.predicates))
+        # Per predicate, fitted on validation data: the weights in `calibrated_logits`.
+        identity = torch.eye(FRAME_TERMS, 1).repeat(1, len(info.predicates))
         self.frame_calibration = nn.Parameter(identity, requires_grad=False)
         # Added to the logits of `frame_relations` only, where it lifts rare predicates.
         self.rare_lift = nn.Parameter(torch.zeros(len(info.predicates)), requires_grad=False)
@@ -148,8 +156,6 @@ class Tempura(nn.Module):
 
     def frame_scores(self, pairs: PairFrames, probability: Tensor) -> Tensor:
         """The scores of `frame_relations`."""
-        slope, offset, doubt_weight = self.frame_calibration
         doubt = tensor_like(pair_doubt(pairs), probability)[:, None]
-        return (
-            probability.logit(1e-7) * slope + doubt * doubt_weight + offset + self.rare_lift
-        ).sigmoid()
+        logits = probability.logit(1e-7) + self.rare_lift
+        return calibrated_logits(logits, doubt, self.frame_calibration).sigmoid()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vidgraph.models.layers import Blend, feed_forward, pixel_vectors, tensor_like
+from vidgraph.models.layers import Blend, Dropout, Waves, feed_forward, pixel_vectors, tensor_like
 from vidgraph.models.tempura.attention import AttentionLayer, Sequences
 from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
@@ -55,10 +55,8 @@ class PairTokens:
             role: tensor_like(rows, reference)
             for role, rows in (("subject", subjects), ("object", objects), ("union", union_rows))
         }
-        of_boxes = pairs.of_boxes(shape.box_features)
-        geometry = [values[rows] for rows in (pairs.subjects, pairs.objects) for values in of_boxes]
-        geometry += [pairs.pair_features[name] for name in shape.box_features]
-        self.geometry = [tensor_like(values, reference) for values in geometry]
+        self.geometry = tensor_like(pairs.geometry(shape.geometry_features), reference)
+        self._pixels: dict[tuple[str, bool], Tensor] = {}
         self._classes = tensor_like(box_classes[boxes], reference)
         self._second_opinion = None
         if class_logits is not None:
@@ -73,11 +71,14 @@ class PairTokens:
         if self._second_opinion is None:
             return given
         judged, doubt = self._second_opinion
-        return torch.lerp(given, judged @ table[: judged.shape[1]], doubt)
+        return torch.lerp(given, (judged @ table[: judged.shape[1]]).float(), doubt)
 
     def pixels(self, name: str, role: str) -> Tensor:
-        stored = self.pairs.union_features if role == "union" else self.pairs.box_features
-        return pixel_vectors(stored[name][self._stored_rows[role]], self._reference)
+        if (key := (name, role == "union")) not in self._pixels:
+            stored = self.pairs.union_features if role == "union" else self.pairs.box_features
+            vectors = stored[name][self._stored_rows[role]]
+            self._pixels[key] = pixel_vectors(vectors, self._reference)
+        return self._pixels[key]
 
     @cached_property
     def on_frames(self) -> Sequences:
@@ -162,17 +163,23 @@ class Peg(nn.Module):
             grid = int(info.feature_sources.get("union_grid", 1))
             self.union = UnionBranch(shape, info.features.get("union", 0), grid)
         size = shape.part_size * (len(self.projections) + (self.union is not None))
-        size += 2 * shape.class_size + geometry_size(shape.box_features)
-        self.width = shape.width if shape.hidden else size
-        self.mix = feed_forward(
-            (size, shape.hidden, self.width) if shape.hidden else (), shape.dropout
-        )
-        sizes = (self.width, shape.heads, shape.feed_forward, shape.dropout)
-        self.spatial = nn.ModuleList(
-            AttentionLayer(*sizes, norms=2 * shape.norm) for _ in range(shape.spatial_layers)
-        )
-        self.temporal = nn.ModuleList(
-            AttentionLayer(*sizes, norms=shape.norm) for _ in range(shape.temporal_layers)
+        self.waves = Waves(geometry_size(shape.geometry_features), shape.waves)
+        size += 2 * shape.class_size + geometry_size(shape.geometry_features) * (1 + shape.waves)
+        self.width, self.mix = size, nn.Sequential()
+        if shape.hidden and shape.width:
+            self.width = shape.width
+            self.mix = feed_forward((size, shape.hidden, shape.width), shape.dropout)
+        elif shape.hidden:
+            self.width = shape.hidden
+            self.mix.extend([nn.Linear(size, shape.hidden), nn.ReLU(), Dropout(shape.dropout)])
+
+        def layers(count: int, inner: int, norms: int) -> nn.ModuleList:
+            sizes = (self.width, shape.heads, inner, shape.dropout, norms, shape.attention)
+            return nn.ModuleList(AttentionLayer(*sizes) for _ in range(count))
+
+        self.spatial = layers(shape.spatial_layers, shape.feed_forward, 2 * shape.norm)
+        self.temporal = layers(
+            shape.temporal_layers, shape.temporal_feed_forward or shape.feed_forward, shape.norm
         )
         self.slots = nn.Parameter(torch.rand(2, self.width))
 
@@ -193,8 +200,10 @@ class Peg(nn.Module):
             parts.append(projection(tokens.pixels(name, role)).index_select(0, tokens.rows[role]))
         if self.union is not None:
             parts.append(self.union(tokens.pairs))
-        mixed = torch.cat([*parts, *tokens.geometry], dim=1)
-        mixed = self.mix(blend(mixed) if blend else mixed)
+        learned, geometry = torch.cat(parts, dim=1), tokens.geometry
+        if blend:
+            learned, geometry = blend(learned), blend(geometry)
+        mixed = self.mix(torch.cat([learned, geometry, self.waves(geometry)], dim=1))
         for layer in self.spatial:
             mixed = layer(mixed, tokens.on_frames)
         if not self.temporal or (self.training and torch.rand(()) < self.skip):
@@ -202,6 +211,6 @@ class Peg(nn.Module):
         windows, source, slot, result = tokens.windows
         decoded, positions = mixed.index_select(0, source), self.slots.index_select(0, slot)
         for layer in self.temporal:
-            decoded = layer(decoded, windows, positions)
-        decoded = decoded.index_select(0, result)
+            wanted = result if layer is self.temporal[-1] else None
+            decoded = layer(decoded, windows, positions, wanted)
         return decoded if self.training else torch.lerp(decoded, mixed, self.skip)
