@@ -31,7 +31,7 @@ def soft_assignment(frames, primitives):
 
 
 @pytest.mark.parametrize("width, groups, count", [(512, 1, 64), (256, 32, 4)])
-def test_folded_prefix_sums_equal_the_equations_as_written(width, groups, count):
+def test_folded_window_sums_equal_the_equations_as_written(width, groups, count):
     encoding, embedded = make_encoding(width=width, groups=groups, primitives=count, mass=30)
     expected = []
     for start, end in WINDOWS:

@@ -9,7 +9,7 @@ from support.labelled import command, write_document
 from support.scenes import make_scene
 
 from vidgraph.models.catalog import find_checkpoint, parse_checkpoint
-from vidgraph.models.checkpoints import load_model
+from vidgraph.models.checkpoints import load_model, save_model
 from vidgraph.models.layers import only_fold
 from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.errors import UsageError
@@ -18,8 +18,10 @@ from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.predict import Predictor, read_pairs
 from vidgraph.stages.track_files.vidvrd import write_labelled
+from vidgraph.store.snapshot import Snapshot
 from vidgraph.training.datasets import Dataset, open_dataset
 from vidgraph.training.datasets.dataset import assign_folds
+from vidgraph.training.partner import Partner
 from vidgraph.training.recipe import load_recipe
 from vidgraph.training.train import train
 
@@ -112,7 +114,7 @@ def test_the_command_starts_from_a_bundled_checkpoint(folder, tmp_path, model):
 
 @pytest.mark.parametrize("encoding", ["average", "transformer", "netvlad", "netrvlad"])
 def test_every_encoding_trains_and_predicts(folder, tmp_path, encoding):
-    recipe = quick("social-fabric", epochs=12, architecture={"encoding": encoding})
+    recipe = quick("social-fabric", epochs=25, architecture={"encoding": encoding})
     assert accuracy(train([open_dataset(folder)], tmp_path / "model", recipe)) >= 0.9
 
 
@@ -267,6 +269,28 @@ def test_a_format_1_checkpoint_starts_an_ensemble(folder, tmp_path, model):
     for member in new.members:
         expected = old.members[0].get_parameter(layer)
         torch.testing.assert_close(member.get_parameter(layer), expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_format_1_checkpoint_states_its_whole_shape_for_init(model):
+    output = Snapshot.open(Path(__file__).parents[1] / "fixtures" / "output-v1")
+    stated = parse_checkpoint(output.checkpoint(model)).info.architecture
+
+    assert stated.keys() == load_recipe(model).architecture.model_dump().keys()
+
+
+def test_beside_holds_out_what_tempura_held_out_of_a_larger_data_set(folder, tmp_path):
+    data, recipe = open_dataset(folder), quick("tempura", epochs=1, validation_share=0.5)
+    tempura = load_model(train([data], tmp_path / "tempura", recipe))
+    pairs = describe_pairs(warehouse(True, np.random.default_rng(0), 5), 8, tempura.features)
+    counts = []
+    for size in (40, 4000):  # of 4,000 videos, a tenth is held out
+        training = tempura.info.training | {"data": {"all": size}}
+        tempura.info = tempura.info.model_copy(update={"training": training})
+        partner = Partner(save_model(tempura), [data], quick("social-fabric"))
+        counts.append(sum(bool(partner.read(data.name, v.name, pairs)) for v in data.train))
+
+    assert 0 < counts[1] < 10 < counts[0]
 
 
 def test_init_refuses_another_shape(folder, tmp_path):

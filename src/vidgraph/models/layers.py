@@ -32,10 +32,16 @@ def pixel_vectors(vectors: np.ndarray, reference: Tensor) -> Tensor:
 
 
 def window_means(values: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
-    """The mean of each half-open window of rows, by prefix sums, so each frame is read once."""
-    sums = nn.functional.pad(values.cumsum(0, dtype=torch.float64), (0, 0, 1, 0))
-    totals = sums.index_select(0, ends) - sums.index_select(0, starts)
-    return totals.to(values.dtype) / (ends - starts)[:, None]
+    """The mean of each half-open window of rows.
+
+    Up to 60 rows a window, a bag's plain sum is faster than prefix sums, which need float64.
+    """
+    lengths = ends - starts
+    offsets = lengths.cumsum(0) - lengths
+    shifts = (starts - offsets).repeat_interleave(lengths)
+    rows = torch.arange(len(shifts), device=shifts.device) + shifts
+    sums = nn.functional.embedding_bag(rows, values.contiguous(), offsets, mode="sum")
+    return sums / lengths[:, None]
 
 
 class Members(nn.ModuleList, Generic[Member]):

@@ -7,8 +7,9 @@ import re
 from typing import Any
 
 _ONE_PLAIN_NETWORK: dict[str, dict[str, Any]] = {
-    "social-fabric": {"members": 1, "context": False},
-    "tempura": {"members": 1, "context": False, "smoothing_s": 0.0, "norm": True},
+    "social-fabric": {"members": 1, "context": False, "waves": 0, "company": 0},
+    "tempura": {"members": 1, "context": False, "waves": 0, "smoothing_s": 0.0, "norm": True}
+    | {"skip_temporal": 0.0, "attention": None, "temporal_feed_forward": None},
 }
 _MEMBER_PARTS = re.compile(r"^namer\.|^(?=(?:subject_classes|object_classes|peg|memory|head)\.)")
 

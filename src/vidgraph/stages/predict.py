@@ -9,6 +9,7 @@ import torch
 from vidgraph.models.catalog import Checkpoint
 from vidgraph.models.checkpoints import PredicateModel, load_model
 from vidgraph.models.layers import tensor_like
+from vidgraph.models.precision import low_precision
 from vidgraph.models.social_fabric import SocialFabric
 from vidgraph.models.tempura import Tempura
 from vidgraph.schemas.errors import UsageError
@@ -60,7 +61,8 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
         len(starts if names_whole else core), len(model.info.predicates)
     )
     for namer in model.members:
-        embedded = namer.embed(pairs)
+        with low_precision(namer, len(pairs)):
+            embedded = namer.embed(pairs).float()
         if "primitives" not in proposals:
             weights = namer.primitive_weights(embedded[in_core]).cpu().numpy()
             proposals["primitives"] = span_means(weights, starts, ends).astype(np.float32)

@@ -161,13 +161,13 @@ def fit(
     )
     sample, repeats = _sample(videos, recipe)
     for number, phase in list(enumerate(phases))[position.phase :]:
+        model.eval()
         optimizer = _optimizer(phase.module, recipe)
         if number == position.phase and position.epoch:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
         else:
             position = _Position(number)
             torch.manual_seed(recipe.seed + number)
-            model.eval()
             phase.begin(sample)
         while position.epoch < phase.epochs:
             phase.module.train()

@@ -11,6 +11,7 @@ from torch.nn import functional
 from vidgraph.models.checkpoints import PredicateModel
 from vidgraph.models.layers import Blend, fold_members, tensor_like
 from vidgraph.models.outputs import Outputs
+from vidgraph.models.precision import ROW_STEP, low_precision
 from vidgraph.models.social_fabric import SocialFabric
 from vidgraph.models.social_fabric.model import Stage
 from vidgraph.models.tempura import Tempura
@@ -19,12 +20,10 @@ from vidgraph.models.tempura.ospu import contrastive_loss
 from vidgraph.models.tempura.peg import PairTokens
 from vidgraph.schemas.runs import active_spans, run_bounds
 from vidgraph.stages.propose import watershed
-from vidgraph.training.devices import low_precision
 from vidgraph.training.examples import Example
 from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 
 _PART_WEIGHT = 0.5
-_ROW_STEP = 32
 _CONTRASTED_BOXES = 256  # the loss is quadratic in them
 # Of steps. A specialist shares a few predicates with other data, and must know them there too.
 _STEPS_ON_ALL_DATA = 0.125
@@ -53,11 +52,12 @@ def _open_to(fold: int, example: Example, module: nn.Module) -> np.ndarray:
     return (example.folds != fold) == module.training
 
 
-def _rounded_rows(chosen: np.ndarray, module: nn.Module) -> np.ndarray:
-    """In training, a few are left out, since oneDNN compiles a kernel for each count of rows."""
+def _rounded_rows(chosen: np.ndarray, module: nn.Module, recipe: Recipe) -> np.ndarray:
+    """A shuffled batch loses a few, so that `low_precision` meets few counts of rows."""
     rows = np.flatnonzero(chosen)
-    spare = len(rows) % _ROW_STEP if module.training and len(rows) > 4 * _ROW_STEP else 0
-    return rows[: len(rows) - spare]
+    if module.training and recipe.shuffle_rows and len(rows) > 4 * ROW_STEP:
+        return rows[: len(rows) - len(rows) % ROW_STEP]
+    return rows
 
 
 def _mixup(example: Example, module: nn.Module, recipe: Recipe) -> Blend | None:
@@ -135,7 +135,7 @@ def _social_fabric_phases(
         pairs = example.pairs
         if model.shape.spans == "per-predicate":
             blend = _mixup(example, namer, recipe)
-            with low_precision(namer):
+            with low_precision(namer, len(pairs)):
                 embedded = namer.embed(pairs, blend)
             named = namer.on_frames(pairs, embedded.float())
             return _binary_loss(namer.outputs, named, example.targets, example.known, blend)
@@ -150,7 +150,9 @@ def _social_fabric_phases(
     def namer_loss(example: Example) -> Tensor:
         losses = []
         for fold in range(recipe.folds):
-            if len(rows := _rounded_rows(_open_to(fold, example, model.members), model.members)):
+            if len(
+                rows := _rounded_rows(_open_to(fold, example, model.members), model.members, recipe)
+            ):
                 own, members = example.select(rows), fold_members(model.members, fold, recipe.folds)
                 losses += [member_loss(member, own) for member in members]
         return torch.stack(losses).mean()
@@ -192,7 +194,6 @@ def _social_fabric_phases(
 
 
 def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[Phase]:
-    exclusive = np.isin(model.info.predicates, sum(model.shape.exclusive, ()))
     teams: dict[tuple[int, tuple[str, ...]], list[Member]] = {}  # those that read the same rows
     for fold in range(recipe.folds):
         for member in fold_members(model.members, fold, recipe.folds):
@@ -205,14 +206,15 @@ def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[
             member.training and torch.rand(()) < _STEPS_ON_ALL_DATA
         ):
             rows &= example.known[:, member.columns].all(axis=1)
-        own = example.select(_rounded_rows(rows, member))
-        # A softmax group needs only its true member's term.
-        known = own.known & ~(exclusive & (own.targets == 0))
-        return replace(own, targets=own.targets[:, member.columns], known=known[:, member.columns])
+        own = example.select(_rounded_rows(rows, member, recipe))
+        targets, known = own.targets[:, member.columns], own.known[:, member.columns]
+        for group in member.head.exclusive:  # a softmax needs only its true member's term
+            known[:, group] &= targets[:, group] > 0
+        return replace(own, targets=targets, known=known)
 
     def member_loss(member: Member, example: Example, tokens: PairTokens) -> Tensor:
         blend = _mixup(example, member, recipe)
-        with low_precision(member):
+        with low_precision(member, len(example.pairs)):
             embedded = member.embed(tokens, blend)
             if member.memory is not None and member.training:
                 # From this pass, not one in eval mode: dropout averages out of a centroid.

@@ -19,7 +19,7 @@ from vidgraph.training.recipe import Recipe
 class Partner:
     """It judges a video only with members that never learned from it.
 
-    Held-out sets follow from videos' names, so that holds whichever data it was trained on.
+    Held-out sets follow from videos' names, and from the size of the data set that it learned.
     """
 
     def __init__(self, checkpoint: Checkpoint, datasets: Sequence[Dataset], recipe: Recipe) -> None:
@@ -36,7 +36,12 @@ class Partner:
         self._fold_count = own.get("folds", 1)
         self._folds: dict[tuple[str, str], int] = {}
         for data in datasets:
-            folds = assign_folds(data.train, own["validation_share"], self._fold_count)
+            # A data set under another name may be part of any that it learned.
+            learned = info.training["data"]
+            sizes = [learned[data.name]] if data.name in learned else learned.values()
+            share = own["validation_share"]
+            each = np.array([assign_folds(data.train, share, self._fold_count, n) for n in sizes])
+            folds = np.where((each == each[0]).all(axis=0), each[0], -1).tolist()
             self._folds |= {(data.name, v.name): f for v, f in zip(data.train, folds, strict=True)}
 
     def read(self, dataset: str, video: str, pairs: PairFrames) -> Reading | None:

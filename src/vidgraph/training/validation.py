@@ -33,7 +33,9 @@ from vidgraph.training.partner import Partner
 from vidgraph.training.views import View, unseen_views
 
 _FRAME_FLOOR = 0.01
-_PENALTY = 6.0  # on the span calibrator's weights; chosen by cross-validation on held-out videos
+# On the span calibrator's weights, times the root of the candidates' total weight. That fits what
+# cross-validation chose for 115 held-out videos and for 800.
+_PENALTY = 0.03
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
 
 
@@ -130,7 +132,7 @@ def calibrate_spans(model: PredicateModel, trials: list[Trial]) -> None:
         )
         # Candidates of one video share their errors, so there is less evidence than it seems.
         size = torch.stack([p.square().sum() for p in calibrator.parameters()]).sum()
-        return (total + _PENALTY * size) / weight.sum()
+        return (total + _PENALTY * weight.sum().sqrt() * size) / weight.sum()
 
     _minimise(list(calibrator.parameters()), loss, 100)
     model.calibrator.load_state_dict(calibrator.state_dict())
