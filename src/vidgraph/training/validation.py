@@ -80,20 +80,24 @@ def _calibrate_frames(model: Tempura, folds: Sequence[Videos]) -> None:
             probability = model(example.pairs).probability.cpu().numpy()
         cells = np.argwhere(example.known & (probability >= _FRAME_FLOOR))
         rows, columns = cells[:: len(cells) // _SCORES_PER_VIDEO + 1].T
-        doubt = pair_doubt(example.pairs)[rows]
-        real = ~np.isin(example.pairs.boxes.track_ids, view.spurious)
-        true = (
-            example.targets * (real[example.pairs.subjects] & real[example.pairs.objects])[:, None]
-        )
-        samples.append((columns, probability[rows, columns], doubt, true[rows, columns]))
+        scores, pairs = probability[rows, columns], example.pairs
+        ids = pairs.boxes.track_ids[[pairs.subjects[rows], pairs.objects[rows]]]
+        frames = pairs.boxes.frames[pairs.subjects[rows]]
+        names = np.array(model.info.predicates, dtype=object)[columns]
+        real = np.flatnonzero(~np.isin(ids, view.spurious).any(axis=0))
+        guesses = Predictions(ids[0], names, ids[1], frames, frames + 1, scores).take(real)
+        # A wrong class or a loose box makes a row wrong, whatever its predicate.
+        hits = np.zeros(len(rows), np.float32)
+        hits[real] = match_frames(view.video, view.tracks, guesses, np.unique(frames))[0]
+        samples.append((columns, scores, pair_doubt(pairs)[rows], hits))
     if not samples:
         return
-    predicates, scores, doubts, truth = (
+    predicates, raw, doubts, truth = (
         torch.tensor(np.concatenate(c)) for c in zip(*samples, strict=True)
     )
     known_to = np.unique([source.known for videos in folds for source, _ in videos], axis=0)
     vocabulary = torch.tensor(np.unique(known_to, axis=1, return_inverse=True)[1].reshape(-1))
-    logits = scores.logit(1e-7) + model.rare_lift.detach().cpu()[predicates]
+    logits = raw.logit(1e-7) + model.rare_lift.detach().cpu()[predicates]
     change = torch.zeros(FRAME_TERMS, int(vocabulary.max()) + 1, requires_grad=True)
 
     def fitted() -> Tensor:
@@ -174,12 +178,11 @@ def _frame_figures(model: Tempura, folds: Sequence[Videos]) -> dict[str, dict[st
         recall, precision, quality = measures.setdefault(
             view.group, (FrameRecall(known), PooledPrecision(known), FilterQuality())
         )
-        tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
         frames, rows = np.unique(scene.tubelets.frames), as_predictions(_read(model, view).rows)
         for measure in (recall, precision):
-            measure.add(view.video, tracks, rows, frames)
+            measure.add(view.video, view.tracks, rows, frames)
         passed = rows.take((rows.scores >= DEFAULT_MIN_SCORE) & np.isin(rows.predicates, known))
-        hits, true = match_frames(view.video, tracks, passed, frames)
+        hits, true = match_frames(view.video, view.tracks, passed, frames)
         quality.add(passed.scores, hits, len(true))
     return {
         group: {name: recall.figures()["no"][name] for name in ("R@10", "mR@10")}

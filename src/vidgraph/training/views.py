@@ -9,6 +9,7 @@ from vidgraph.models.checkpoints import PredicateModel
 from vidgraph.models.layers import only_fold
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.scene import Scene
+from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.training.datasets.dataset import join_segments
 from vidgraph.training.examples import Example, Source, Videos
 from vidgraph.training.noise import add_doubles, add_noise, add_strays
@@ -26,6 +27,10 @@ class View:
     example: Example
     spurious: list[int]  # tracks that repeat another, or follow nothing
     timeline: Timeline | None  # if only some segments of the video are labelled
+
+    @property
+    def tracks(self) -> TrackedVideo:
+        return TrackedVideo(self.scene.info, self.scene.tracks, self.scene.tubelets)
 
     @property
     def group(self) -> str:
