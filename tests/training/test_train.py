@@ -168,8 +168,8 @@ def test_repeats_weigh_one_data_set_against_another(folder, tmp_path):
         for rows in [video.relations]
     ]
     both = [own, Dataset("contrary", lambda: contrary, None)]
-    for repeats, expected in (([4, 1], 1), ([1, 4], 0)):
-        recipe = quick("social-fabric", epochs=6, repeats=repeats)
+    for repeats, expected in (([6, 1], 1), ([1, 6], 0)):
+        recipe = quick("social-fabric", epochs=8, repeats=repeats, noise=0, mixup=False)
         assert accuracy(train(both, tmp_path / "m", recipe)) == pytest.approx(expected, abs=0.2)
     with pytest.raises(UsageError, match="`repeats` needs 2 data sets"):
         train([*both, own], tmp_path / "m", recipe)
