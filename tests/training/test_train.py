@@ -168,9 +168,12 @@ def test_repeats_weigh_one_data_set_against_another(folder, tmp_path):
         for rows in [video.relations]
     ]
     both = [own, Dataset("contrary", lambda: contrary, None)]
-    for repeats, expected in (([6, 1], 1), ([1, 6], 0)):
-        recipe = quick("social-fabric", epochs=8, repeats=repeats, noise=0, mixup=False)
-        assert accuracy(train(both, tmp_path / "m", recipe)) == pytest.approx(expected, abs=0.2)
+    for repeats, favoured in (([6, 1], 0), ([1, 6], 1)):
+        recipe = quick("social-fabric", epochs=8, repeats=repeats)
+        trained = load_model(train(both, tmp_path / "m", recipe))
+        pairs = describe_pairs(warehouse(True, np.random.default_rng(2), 5), 8, trained.features)
+        raw = read_pairs(trained, pairs, np.arange(len(pairs)), 0).probabilities[0]
+        assert raw[favoured] > 1.5 * raw[1 - favoured]
     with pytest.raises(UsageError, match="`repeats` needs 2 data sets"):
         train([*both, own], tmp_path / "m", recipe)
 
