@@ -62,7 +62,7 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
     )
     for namer in model.members:
         with low_precision(namer, len(pairs)):
-            embedded = namer.embed(pairs).float()
+            embedded = namer.embed(pairs)
         if "primitives" not in proposals:
             weights = namer.primitive_weights(embedded[in_core]).cpu().numpy()
             proposals["primitives"] = span_means(weights, starts, ends).astype(np.float32)
