@@ -215,7 +215,8 @@ class SourceFrames:
             # The container's pixel aspect overrides the codec's, until the picture changes size.
             resized = (frame.width, frame.height) != self._stated_size
             aspect = self._decoder.sample_aspect_ratio if resized else self._stated_aspect
-            picture = Picture(frame, aspect if aspect and aspect > 0 else Fraction(1))
+            terms = (aspect.numerator, aspect.denominator) if aspect and aspect > 0 else (1, 1)
+            picture = Picture(frame, Fraction(*terms))
             yield (None if stamp is None else stamp * self._tick_s), picture
         # An edit list may hide the frame that followed these.
         if self._first_fault is None:
