@@ -38,6 +38,15 @@ def test_a_folder_gives_its_videos_and_no_litter():
     assert names(find("in", out="in/out")) == ["in/a/clip.mp4", "in/b.MOV"]
 
 
+def test_a_wildcard_does_not_enter_reports_and_outputs_but_a_name_does():
+    touch("in/a/clip.mp4", "in/old/_vidgraph/lock", "in/old/drawn.mp4")
+    touch("in/report/.vidgraph-report", "in/report/media/copy.mp4")
+
+    assert names(find("in/**/*.mp4")) == names(find("./*/**/*.mp4")) == ["in/a/clip.mp4"]
+    assert names(find("in/old/*.mp4")) == ["in/old/drawn.mp4"]
+    assert names(find("in/report/*/*.mp4")) == ["in/report/media/copy.mp4"]
+
+
 def test_a_video_has_one_id_however_it_is_named():
     touch("in/a/clip.mp4", "in/b/clip.mp4")
     Path("link").symlink_to("in")
@@ -153,10 +162,12 @@ def test_text_tracks_alone_need_their_videos():
         ("in/**/[bc].mp4", ["in/x/b.mp4", "in/x/y/c.mp4"]),
         ("in/*/y", ["in/x/y/c.mp4"]),
         ("in/d.bin", ["in/d.bin"]),
+        ("in/o/*.mp4", ["in/o/c.mp4"]),
     ],
 )
 def test_folders_and_globs_on_another_file_system(tmp_path, key, expected):
     touch("in/a.mp4", "in/d.bin", "in/x/b.mp4", "in/x/y/c.mp4", "in/x/._b.mp4")
+    touch("in/x/site/.vidgraph-report", "in/x/site/media/b.mp4", "in/o/_vidgraph/a", "in/o/c.mp4")
 
     class Store:
         def resolve(self, uri):

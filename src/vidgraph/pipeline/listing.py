@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path, PurePosixPath
 from stat import S_ISDIR, S_ISREG
 
@@ -96,9 +97,20 @@ class Lister:
 
     def _matches_on_disk(self, matches: list[str], pattern: str) -> Iterator[File]:
         visited: set[str] = set()
-        for match in map(in_real_folder, matches):
-            if not f"{match}/".startswith(f"{self._out}/"):
-                yield from self._visit(match, visited, any_suffix=_names_suffix(pattern))
+        plain = _plain_steps(Path(pattern).parts)
+
+        @cache
+        def is_own(folder: Path) -> bool:
+            """A folder that the pattern names outright is wanted, whatever it is."""
+            return len(folder.parts) > plain and (
+                any(os.path.lexists(folder / mark) for mark in _OWN_FOLDER_MARKS)
+                or is_own(folder.parent)
+            )
+
+        for match in matches:
+            real = in_real_folder(match)
+            if not (f"{real}/".startswith(f"{self._out}/") or is_own(Path(match).parent)):
+                yield from self._visit(real, visited, any_suffix=_names_suffix(pattern))
 
     def _walk(self, folder: str, visited: set[str]) -> Iterator[File]:
         if folder == self._out or folder in visited:
@@ -133,8 +145,9 @@ class Lister:
         if info.type == fs.FileType.Directory:
             return self._objects(filesystem, path, ())
         steps = path.split("/")
-        plain = next((index for index, step in enumerate(steps) if _WILDCARD.search(step)), 0)
-        return self._objects(filesystem, "/".join(steps[:plain]), steps[plain:]) if plain else None
+        if (plain := _plain_steps(steps)) in (0, len(steps)):
+            return None
+        return self._objects(filesystem, "/".join(steps[:plain]), steps[plain:])
 
     def _objects(
         self, filesystem: fs.FileSystem, folder: str, pattern: Collection[str]
@@ -164,10 +177,22 @@ def _list_store(filesystem: fs.FileSystem, folder: str) -> Iterator[fs.FileInfo]
 
     top = listing(folder, recursive=False)
     if sum(not info.is_file for info in top) > _FOLDERS_LISTED_ONE_BY_ONE:
-        yield from listing(folder, recursive=True)
+        yield from _without_own_folders(listing(folder, recursive=True), folder)
         return
     for info in top:
-        yield from [info] if info.is_file else listing(info.path, recursive=True)
+        below = [info] if info.is_file else listing(info.path, recursive=True)
+        yield from _without_own_folders(below, folder)
+
+
+def _without_own_folders(listed: list[fs.FileInfo], root: str) -> Iterator[fs.FileInfo]:
+    marks = (info for info in listed if info.base_name in _OWN_FOLDER_MARKS)
+    own = tuple({info.path.removesuffix(info.base_name) for info in marks} - {f"{root}/"})
+    return (info for info in listed if not info.path.startswith(own))
+
+
+def _plain_steps(steps: Sequence[str]) -> int:
+    """How many come before the first wildcard."""
+    return next((index for index, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
 
 
 def _matches(steps: list[str], pattern: list[str]) -> bool:
