@@ -38,7 +38,7 @@ def main():
     for model, name, architecture in VARIANTS:
         path = Path(arguments.folder, f"{model}-{name}.safetensors")
         if not path.exists():
-            changes = {"architecture": architecture | {"members": 1}, "folds": 1}
+            changes = {"architecture": architecture | {"members": 1}, "held_out_by": None}
             changes["validation_share"] = 0.25
             train([data], path, load_recipe(model, "bundled", SHORT[model], changes), config=config)
         print(model, name, find_checkpoint(str(path)).info.training["validation"], flush=True)

@@ -5,7 +5,6 @@ from support.scenes import crowd
 from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.training import augment
-from vidgraph.training.datasets.dataset import assign_folds, split_validation
 from vidgraph.training.noise import add_doubles, add_noise, add_strays
 
 
@@ -52,14 +51,3 @@ def test_every_noisy_track_has_its_own_id_an_origin_and_one_box_a_frame(seed):
     assert set(rows.track_ids.tolist()) == set(origins)
     assert set(origins.values()) == set(range(8))
     assert (np.diff(rows.frames * 1000 + rows.track_ids) > 0).all()
-
-
-@pytest.mark.parametrize("count, folds, share", [(2, 1, 0.15), (3, 4, 0.25), (300, 3, 0.2)])
-def test_the_first_fold_is_the_validation_split_and_never_empty_or_everything(count, folds, share):
-    videos = [labelled(name=str(number)) for number in range(count)]
-    placed = assign_folds(videos, share, folds)
-    assert set(placed) <= set(range(-1, folds))
-    assert 0 < placed.count(0) < count
-    first = [video.name for video, fold in zip(videos, placed, strict=True) if fold == 0]
-    assert first == [video.name for video in split_validation(videos, share)[1]]
-    assert abs(placed.count(folds - 1) - share * count) < 20

@@ -8,9 +8,10 @@ from support.labelled import labelled, write_action_genome, write_document
 
 from vidgraph.schemas.annotations import LabelledRelation
 from vidgraph.schemas.errors import UsageError
-from vidgraph.training.datasets import open_dataset, split_validation
+from vidgraph.training.datasets import open_dataset
 from vidgraph.training.datasets.action_genome import without_small_boxes
 from vidgraph.training.datasets.dataset import join_segments
+from vidgraph.training.holdout import split_validation
 
 TRACKS = {0: ("Dog", (0, 0, 9, 9)), 1: ("toy car", (20, 0, 29, 9))}
 CHASE = [(0, "chase", 1, 0, 10)]

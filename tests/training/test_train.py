@@ -10,7 +10,7 @@ from support.scenes import make_scene
 
 from vidgraph.models.catalog import find_checkpoint, parse_checkpoint
 from vidgraph.models.checkpoints import load_model, save_model
-from vidgraph.models.layers import only_fold
+from vidgraph.models.layers import only_members
 from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.settings.relate import RelateSettings
@@ -20,7 +20,7 @@ from vidgraph.stages.predict import Predictor, read_pairs
 from vidgraph.stages.track_files.vidvrd import write_labelled
 from vidgraph.store.snapshot import Snapshot
 from vidgraph.training.datasets import Dataset, open_dataset
-from vidgraph.training.datasets.dataset import assign_folds
+from vidgraph.training.holdout import Holdout
 from vidgraph.training.partner import Partner
 from vidgraph.training.recipe import load_recipe
 from vidgraph.training.train import train
@@ -119,23 +119,26 @@ def test_every_encoding_trains_and_predicts(folder, tmp_path, encoding):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_an_ensemble_learns_and_no_member_learns_from_its_own_fold(folder, tmp_path, model):
-    recipe = quick(model, epochs=25, folds=2, validation_share=0.5, architecture={"members": 2})
-    assert accuracy(train([open_dataset(folder)], tmp_path / "own", recipe)) >= 0.9
-
-    # Each fold calls every relation by its own name, which the other's member cannot learn.
+def test_a_bagged_ensemble_learns_and_no_judge_learns_from_its_videos(folder, tmp_path, model):
+    recipe = quick(model, epochs=30, held_out_by=2, validation_share=1, architecture={"members": 3})
     data = open_dataset(folder)
+    checkpoint = train([data], tmp_path / "own", recipe)
+    assert accuracy(checkpoint) >= 0.9
+
+    # Each video's relation is named after the one member that may learn from it.
+    judges = Holdout(checkpoint.info).assign(data.train)
     renamed = [
-        replace(video, relations=(replace(video.relations[0], predicate=f"fold{fold}"),))
-        for video, fold in zip(data.train, assign_folds(data.train, 0.5, 2), strict=True)
+        replace(video, relations=(replace(video.relations[0], predicate=f"member{learner}"),))
+        for video in data.train
+        for learner in [min({0, 1, 2} - set(judges[video.name].members))]
     ]
     trained = load_model(train([Dataset("named", lambda: renamed, None)], tmp_path / "m", recipe))
     pairs = describe_pairs(warehouse(True, np.random.default_rng(2), 5), 8, trained.features)
-    for fold in range(2):
-        with only_fold(trained, fold, 2):
+    for number in range(3):
+        with only_members(trained, [number]):
             scores = read_pairs(trained, pairs, np.arange(len(pairs)), 0).probabilities[0]
-        assert scores[fold] < 0.1 < 0.5 < scores[1 - fold]
-    assert len(trained.members) == 2
+        assert scores[number] > 3 * np.delete(scores, number).max()
+    assert len(trained.members) == 3
 
 
 @pytest.mark.parametrize("general", [0, 1])
@@ -201,10 +204,21 @@ def test_beside_tempura_the_mean_of_both_is_calibrated_on_videos_that_neither_sa
         train(data, tmp_path / "fabric", recipe, beside=fabric)
 
 
-def test_folds_need_members_and_room():
-    for wrong in ({"folds": 2}, {"folds": 8, "architecture": {"members": 8}}):
-        with pytest.raises(UsageError, match="folds can be at most"):
-            load_recipe("tempura", "default", wrong)
+@pytest.mark.parametrize(
+    "wrong, cause",
+    [
+        ({"held_out_by": 2, "architecture": {"members": 2}}, "less than `members`"),
+        ({"validation_share": 1}, "only with `held_out_by`"),
+        (
+            {"held_out_by": 2, "specialists": [2, 1], "architecture": {"members": 3}},
+            "single member of its kind",
+        ),
+        ({"specialists": [1, 0]}, "has no member"),
+    ],
+)
+def test_every_video_needs_a_member_to_learn_it_and_one_to_judge_it(folder, tmp_path, wrong, cause):
+    with pytest.raises(UsageError, match=cause):
+        train([open_dataset(folder)] * 2, tmp_path / "model", quick("tempura", **wrong))
 
 
 def test_training_never_overwrites_a_file_that_is_no_checkpoint(folder, tmp_path):
@@ -291,7 +305,9 @@ def test_beside_holds_out_what_tempura_held_out_of_a_larger_data_set(folder, tmp
         training = tempura.info.training | {"data": {"all": size}}
         tempura.info = tempura.info.model_copy(update={"training": training})
         partner = Partner(save_model(tempura), [data], quick("social-fabric"))
-        counts.append(sum(bool(partner.read(data.name, v.name, pairs)) for v in data.train))
+        counts.append(
+            sum(bool(partner.read(data.name, v.name, pairs, fewest=False)) for v in data.train)
+        )
 
     assert 0 < counts[1] < 10 < counts[0]
 

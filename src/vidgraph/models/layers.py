@@ -54,16 +54,11 @@ class Members(nn.ModuleList, Generic[Member]):
         def __getitem__(self, index: int) -> Member: ...  # type: ignore[override]
 
 
-def fold_members(members: Iterable[Member], fold: int, folds: int) -> list[Member]:
-    """Those that hold this fold's videos out. Members take the folds in turn."""
-    return list(members)[fold::folds]
-
-
 @contextmanager
-def only_fold(model: nn.Module, fold: int, folds: int) -> Iterator[None]:
-    """For a while, the model has only the members that held this fold's videos out."""
+def only_members(model: nn.Module, numbers: Sequence[int]) -> Iterator[None]:
+    """For a while, the model has only these members."""
     everyone = model.get_submodule("members")
-    model.members = Members(fold_members(everyone.children(), fold, folds))
+    model.members = Members(everyone.get_submodule(str(number)) for number in numbers)
     try:
         yield
     finally:

@@ -20,6 +20,7 @@ from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.sampling import is_analysed
 from vidgraph.stages.supplied import sample_tracks
 from vidgraph.training import augment
+from vidgraph.training.holdout import Judges
 from vidgraph.training.noise import add_doubles, add_noise
 from vidgraph.training.recipe import Recipe
 
@@ -35,7 +36,7 @@ class Example:
     targets: np.ndarray  # (P, predicates) float32
     known: np.ndarray  # (P, predicates) bool: one data set says nothing of another's predicates
     box_classes: np.ndarray  # (R,) the true class of each box
-    folds: np.ndarray  # (P,) the held-out set of each row's video, or -1
+    held_out: np.ndarray  # (P, members) bool: whether a member may not learn from a row
     in_picture: np.ndarray  # (P,) bool: whether its video has only one frame
 
     def select(self, rows: np.ndarray) -> Self:
@@ -45,7 +46,7 @@ class Example:
             self.targets[rows],
             self.known[rows],
             self.box_classes,
-            self.folds[rows],
+            self.held_out[rows],
             self.in_picture[rows],
         )
 
@@ -77,7 +78,7 @@ class Example:
             PairFrames.concatenate([part.pairs for part in parts]),
             *(
                 np.concatenate([getattr(p, name) for p in parts])
-                for name in ("targets", "known", "box_classes", "folds", "in_picture")
+                for name in ("targets", "known", "box_classes", "held_out", "in_picture")
             ),
         )
 
@@ -95,7 +96,7 @@ class Source:
     features: Collection[str]  # what `describe_pairs` is asked for
     stand_ins: dict[str, list[str]]  # for each class here, and `object`: like classes of other data
     pixels: Callable[[str], Tubelets] | None  # by video name
-    folds: Mapping[str, int]  # by video name
+    judges: Mapping[str, Judges]  # by video name
     repeats: int = 1  # of each video in an epoch
 
     @cached_property
@@ -156,9 +157,10 @@ class Source:
         targets[order[ranges(starts, ends)], np.repeat(columns, ends - starts)] = 1
         classes = self._class_index.rows([track.label for track in video.video.tracks])
         known = np.broadcast_to(self.known, targets.shape)
-        folds = np.full(len(pairs), self.folds[video.name])
+        held_out = np.zeros((len(pairs), self.recipe.architecture.members), bool)
+        held_out[:, self.judges[video.name].members] = True
         in_picture = np.full(len(pairs), video.video.info.frame_count == 1)
-        return Example(pairs, targets, known, classes[box_tracks], folds, in_picture)
+        return Example(pairs, targets, known, classes[box_tracks], held_out, in_picture)
 
     def _swap_classes(
         self, video: LabelledVideo, rng: np.random.Generator

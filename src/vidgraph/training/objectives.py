@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import Blend, fold_members, tensor_like
+from vidgraph.models.layers import Blend, tensor_like
 from vidgraph.models.outputs import Outputs
 from vidgraph.models.precision import ROW_STEP, low_precision
 from vidgraph.models.social_fabric import SocialFabric
@@ -47,9 +47,9 @@ def _labels(targets: np.ndarray, known: np.ndarray, outputs: Outputs) -> tuple[T
     return expected, weight
 
 
-def _open_to(fold: int, example: Example, module: nn.Module) -> np.ndarray:
-    """The rows that a fold's members learn from, or outside training, are judged on."""
-    return (example.folds != fold) == module.training
+def _open_to(number: int, member: nn.Module, example: Example) -> np.ndarray:
+    """The rows that a member learns from, or outside training, is judged on."""
+    return example.held_out[:, number] != member.training
 
 
 def _rounded_rows(chosen: np.ndarray, module: nn.Module, recipe: Recipe) -> np.ndarray:
@@ -149,12 +149,9 @@ def _social_fabric_phases(
 
     def namer_loss(example: Example) -> Tensor:
         losses = []
-        for fold in range(recipe.folds):
-            if len(
-                rows := _rounded_rows(_open_to(fold, example, model.members), model.members, recipe)
-            ):
-                own, members = example.select(rows), fold_members(model.members, fold, recipe.folds)
-                losses += [member_loss(member, own) for member in members]
+        for number, member in enumerate(model.members):
+            if len(rows := _rounded_rows(_open_to(number, member, example), member, recipe)):
+                losses.append(member_loss(member, example.select(rows)))
         return torch.stack(losses).mean()
 
     @torch.no_grad()
@@ -194,14 +191,9 @@ def _social_fabric_phases(
 
 
 def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[Phase]:
-    teams: dict[tuple[int, tuple[str, ...]], list[Member]] = {}  # those that read the same rows
-    for fold in range(recipe.folds):
-        for member in fold_members(model.members, fold, recipe.folds):
-            teams.setdefault((fold, member.predicates), []).append(member)
-
-    def share_of(example: Example, fold: int, member: Member) -> Example:
-        """The rows and predicates that a member's team is concerned with."""
-        rows = _open_to(fold, example, member)
+    def share_of(example: Example, number: int, member: Member) -> Example:
+        """The rows and predicates that a member is concerned with."""
+        rows = _open_to(number, member, example)
         if member.predicates != model.info.predicates and not (
             member.training and torch.rand(()) < _STEPS_ON_ALL_DATA
         ):
@@ -234,10 +226,9 @@ def _tempura_phases(model: Tempura, recipe: TempuraRecipe, fresh: bool) -> list[
                 functional.cross_entropy(class_logits, classes),
                 contrastive_loss(hidden[some], classes[some]),
             ]
-        for (fold, _), team in teams.items():
-            if len((own := share_of(example, fold, team[0])).pairs):
-                tokens = model.tokens(own.pairs, class_logits)
-                losses += [member_loss(member, own, tokens) for member in team]
+        for number, member in enumerate(model.members):
+            if len((own := share_of(example, number, member)).pairs):
+                losses.append(member_loss(member, own, model.tokens(own.pairs, class_logits)))
         return torch.stack([*terms, torch.stack(losses).mean()]).sum()
 
     @torch.no_grad()

@@ -6,13 +6,13 @@ import numpy as np
 
 from vidgraph.models.catalog import Checkpoint
 from vidgraph.models.checkpoints import load_model
-from vidgraph.models.layers import only_fold
+from vidgraph.models.layers import only_members
 from vidgraph.schemas.architecture import SocialFabricShape
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.scene import PairFrames
 from vidgraph.stages.predict import Reading, read_pairs
 from vidgraph.training.datasets import Dataset
-from vidgraph.training.datasets.dataset import assign_folds
+from vidgraph.training.holdout import Holdout, Judges
 from vidgraph.training.recipe import Recipe
 
 
@@ -28,25 +28,21 @@ class Partner:
             raise UsageError("--beside takes a tempura checkpoint, when training social-fabric.")
         if shape.spans == "proposal" or info.reversed_predicates:
             raise UsageError("A run never averages these two models. Leave out --beside.")
-        own = info.training["recipe"]
-        if own["refit"]:
+        if info.training["recipe"]["refit"]:
             raise UsageError("--beside needs held-out videos, which `refit` has not left it.")
         self._model = load_model(checkpoint)
         self.features = self._model.features
-        self._fold_count = own.get("folds", 1)
-        self._folds: dict[tuple[str, str], int] = {}
+        self._judges: dict[tuple[str, str], Judges] = {}
+        holdout, learned = Holdout(info), info.training["data"]
         for data in datasets:
             # A data set under another name may be part of any that it learned.
-            learned = info.training["data"]
-            sizes = [learned[data.name]] if data.name in learned else learned.values()
-            share = own["validation_share"]
-            each = np.array([assign_folds(data.train, share, self._fold_count, n) for n in sizes])
-            folds = np.where((each == each[0]).all(axis=0), each[0], -1).tolist()
-            self._folds |= {(data.name, v.name): f for v, f in zip(data.train, folds, strict=True)}
+            size = learned.get(data.name, max(learned.values()))
+            for name, judges in holdout.assign(data.train, size).items():
+                self._judges[data.name, name] = judges
 
-    def read(self, dataset: str, video: str, pairs: PairFrames) -> Reading | None:
+    def read(self, dataset: str, video: str, pairs: PairFrames, *, fewest: bool) -> Reading | None:
         """None if no member held this video out."""
-        if (fold := self._folds[dataset, video]) < 0:
+        if not (judges := self._judges[dataset, video]).members:
             return None
-        with only_fold(self._model, fold, self._fold_count):
+        with only_members(self._model, judges.fewest if fewest else judges.members):
             return read_pairs(self._model, pairs, np.arange(len(pairs)), 1.0)

@@ -22,9 +22,9 @@ class Recipe(Settings):
     union_grid: int = Field(1, ge=1, le=7, description="Cells per side of a `union` vector.")
     fps: float = Field(5.0, gt=0, le=240, description="Frames sampled per second.")
     seed: int = Field(0, ge=0, description="Of the weights, the order and the augmentation.")
-    validation_share: float = Field(0.15, gt=0, lt=1, description="Training videos held out.")
-    folds: int = Field(
-        1, ge=1, description="Different held-out sets, which the members take in turn."
+    validation_share: float = Field(0.15, gt=0, le=1, description="Training videos held out.")
+    held_out_by: int | None = Field(
+        None, ge=2, description="Bagging: the members that hold such a video out, if not all."
     )
     refit: bool = Field(False, description="After validation, train again on all videos.")
     epochs: int = Field(30, ge=1, description="Passes over the videos.")
@@ -71,9 +71,11 @@ class Recipe(Settings):
     far_pairs: float = Field(0.05, ge=0, le=1, description="Share of videos also shown torn apart.")
 
     @model_validator(mode="after")
-    def _check_folds(self) -> Self:
-        if self.folds > self.architecture.members or self.folds * self.validation_share > 1:
-            raise ValueError("folds can be at most `members`, and at most 1 / validation_share.")
+    def _check_holdout(self) -> Self:
+        if self.held_out_by and self.held_out_by >= self.architecture.members:
+            raise ValueError("held_out_by must be less than `members`, or null.")
+        if self.validation_share == 1 and not self.held_out_by:
+            raise ValueError("validation_share can be 1 only with `held_out_by`.")
         return self
 
 

@@ -23,9 +23,9 @@ from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
 from vidgraph.stages.relate import split_scenes
 from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_word_vectors
 from vidgraph.training.datasets import Dataset
-from vidgraph.training.datasets.dataset import assign_folds
 from vidgraph.training.devices import choose_device
 from vidgraph.training.examples import Source, Videos
+from vidgraph.training.holdout import Holdout, Judges
 from vidgraph.training.loop import Progress, fit, write_durably
 from vidgraph.training.objectives import phases_of
 from vidgraph.training.partner import Partner
@@ -36,6 +36,7 @@ from vidgraph.training.validation import validate
 
 MAX_CLASSES = 5000
 MAX_PREDICATES = 2000
+_VIDEOS_FOR_LOSS = 500  # the validation loss is taken after every epoch
 
 
 def _work_folder(output: Path) -> Path:
@@ -69,9 +70,12 @@ def _member_predicates(
     general = recipe.architecture.members - sum(counts)
     if general < 0:
         raise UsageError("`specialists` add up to more than `members`.")
-    if max(general, min(counts)) < recipe.folds:
+    if general + min(counts) == 0:
+        raise UsageError("A data set has no member. Give it a specialist, or raise `members`.")
+    if recipe.held_out_by and 1 in (general, *counts):
         raise UsageError(
-            "Each data set needs `folds` specialists, or `members` must be `folds` more than all."
+            "With `held_out_by`, a single member of its kind has no other to judge for it. "
+            "Change `specialists` or `members`."
         )
     pairs = zip(datasets, counts, strict=True)
     return (predicates,) * general + tuple(d.predicates for d, count in pairs for _ in range(count))
@@ -155,13 +159,15 @@ def _subject_classes(data: Dataset) -> frozenset[str]:
     )
 
 
-def _in_fold(videos: Videos, fold: int) -> Videos:
-    return [(source, video) for source, video in videos if source.folds[video.name] == fold]
+def _open_to(member: int, videos: Videos) -> Videos:
+    return [(source, v) for source, v in videos if member not in source.judges[v.name].members]
 
 
 def _none_held_out(videos: Videos) -> Videos:
     sources = {id(source): source for source, _ in videos}
-    whole = {key: replace(s, folds=dict.fromkeys(s.folds, -1)) for key, s in sources.items()}
+    whole = {
+        key: replace(s, judges=dict.fromkeys(s.judges, Judges())) for key, s in sources.items()
+    }
     return [(whole[id(source)], video) for source, video in videos]
 
 
@@ -189,7 +195,7 @@ def _digest(info: CheckpointInfo, videos: Videos, class_vectors: bytes) -> str:
     """Changes with anything that would make saved epochs belong to another training."""
     digest = hashlib.sha256(info.model_dump_json().encode() + class_vectors)
     for source, video in videos:
-        digest.update(repr((video.name, source.folds[video.name])).encode())
+        digest.update(repr((video.name, source.judges[video.name])).encode())
         digest.update(repr((video.video.tracks, video.relations)).encode())
         digest.update(video.video.tubelets.boxes_xyxy.tobytes())
     return digest.hexdigest()[:16]
@@ -234,11 +240,11 @@ def train(
     if beside:
         check_requirements(beside, recipe.features, info.feature_sources)
     features = {*build_model(info).features, *(partner.features if partner else ())}
+    holdout = Holdout(info)
     everything: list[tuple[Source, LabelledVideo]] = []
     for number, data in enumerate(datasets):
         stand_ins = _stand_ins(meanings, info.classes, data.classes)
         tubelets = pixels[number].tubelets if pixels else None
-        folds = assign_folds(data.train, recipe.validation_share, recipe.folds)
         source = Source(
             data.name,
             data.classes,
@@ -249,22 +255,22 @@ def train(
             features,
             stand_ins,
             tubelets,
-            {video.name: fold for video, fold in zip(data.train, folds, strict=True)},
+            holdout.assign(data.train),
             repeats[number],
         )
         everything += [(source, video) for video in data.train]
-    held_out = [_in_fold(everything, fold) for fold in range(recipe.folds)]
-    training = everything if recipe.folds > 1 else _in_fold(everything, -1)
+    held_out = [(source, v) for source, v in everything if source.judges[v.name].members]
+    training = everything if recipe.held_out_by else _open_to(0, everything)
     if not _has_targets(training):
         raise UsageError(
             "No relation of the training videos lies on a frame where both of its tracks have "
             "boxes. Check begin_fid and end_fid, or label more videos."
         )
-    for fold in range(recipe.folds) if recipe.folds > 1 else ():
-        if not _has_targets([(s, video) for s, video in training if s.folds[video.name] != fold]):
-            raise UsageError(
-                "One fold holds all the relations. Lower `folds`, or label more videos."
-            )
+    if not all(_has_targets(_open_to(n, training)) for n in range(holdout.member_count)):
+        raise UsageError(
+            "One member holds all the relations out. Set `held_out_by` to null and lower "
+            "`validation_share`, or label more videos."
+        )
     class_vectors = meanings.unit_vectors(info.classes)
     states = folder / "vidgraph-epochs"
     states.mkdir(exist_ok=True)
@@ -291,7 +297,7 @@ def train(
             model.rare_lift.copy_(_rare_lift(videos, info.predicates, recipe.favour_rare))
         return model
 
-    model = trained(training, held_out[0])
+    model = trained(training, held_out[:: len(held_out) // _VIDEOS_FOR_LOSS + 1])
     figures = validate(model, held_out, partner)
     if recipe.refit:
         calibrated, model = model, trained(_none_held_out(everything), [])

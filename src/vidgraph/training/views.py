@@ -1,12 +1,12 @@
 """Held-out videos as a model meets them: with their true tracks, and with noisy ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vidgraph.models.checkpoints import PredicateModel
-from vidgraph.models.layers import only_fold
+from vidgraph.models.layers import only_members
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.scene import Scene
 from vidgraph.schemas.tracks import TrackedVideo
@@ -61,8 +61,9 @@ def views(videos: Videos) -> Iterator[View]:
                 yield View(source, video, bool(copy), scene, example, list(spurious), timeline)
 
 
-def unseen_views(model: PredicateModel, folds: Sequence[Videos]) -> Iterator[View]:
-    """While a view is out, the model has only the members that held its video out."""
-    for fold, videos in enumerate(folds):
-        with only_fold(model, fold, len(folds)):
-            yield from views(videos)
+def unseen_views(model: PredicateModel, videos: Videos, *, fewest: bool = False) -> Iterator[View]:
+    """While a view is out, the model has only its video's judges, or the `fewest` of them."""
+    for view in views(videos):
+        judges = view.source.judges[view.video.name]
+        with only_members(model, judges.fewest if fewest else judges.members):
+            yield view

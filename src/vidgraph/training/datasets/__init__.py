@@ -5,9 +5,9 @@ from pathlib import Path
 
 from vidgraph.schemas.errors import UsageError
 from vidgraph.training.datasets import action_genome, vidvrd
-from vidgraph.training.datasets.dataset import Dataset, split_validation
+from vidgraph.training.datasets.dataset import Dataset
 
-__all__ = ["Dataset", "open_dataset", "split_validation"]
+__all__ = ["Dataset", "open_dataset"]
 
 
 def open_dataset(path: str | os.PathLike[str], videos: Path | None = None) -> Dataset:

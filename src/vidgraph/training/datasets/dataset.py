@@ -1,6 +1,5 @@
 """A data set of labelled videos, whatever its layout on disk."""
 
-import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +12,6 @@ from vidgraph.schemas.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
-_MOST_HELD_OUT = 400  # calibration holds all their candidate spans
 _NOT_VIDEOS = (
     *(".json", ".txt", ".csv", ".srt", ".vtt", ".xml", ".npy", ".npz", ".pkl"),
     *(".jpg", ".jpeg", ".png", ".wav", ".mp3", ".m4a", ".aac", ".flac"),
@@ -59,33 +57,6 @@ class Dataset:
 
 def predicates_of(videos: Sequence[LabelledVideo]) -> tuple[str, ...]:
     return tuple(sorted({relation.predicate for video in videos for relation in video.relations}))
-
-
-def assign_folds(
-    videos: Sequence[LabelledVideo], share: float, folds: int = 1, size: int | None = None
-) -> list[int]:
-    """The held-out set of each video, or -1. It follows a hash of the name, so it changes little.
-
-    Of two or more videos, the first set gets at least one and not all. Of a large data set, all
-    sets together get only about `_MOST_HELD_OUT`, or twice as many if there are several. `size`
-    is that of the data set, if the videos are only a part of it.
-    """
-    digests = (hashlib.sha256(f"0/{video.name}".encode()).digest() for video in videos)
-    draws = [int.from_bytes(digest[:6]) / 2**48 for digest in digests]
-    if len(videos) < 2:
-        return [-1] * len(videos)
-    share = min(share, _MOST_HELD_OUT * min(folds, 2) / folds / (size or len(videos)))
-    lowest, highest = min(draws), max(draws)
-    places = [0 if draw == lowest else max(int(draw / share), draw == highest) for draw in draws]
-    return [int(place) if place < folds else -1 for place in places]
-
-
-def split_validation(
-    videos: Sequence[LabelledVideo], share: float = 0.15
-) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
-    """Training videos, and those of the first held-out set."""
-    placed = list(zip(videos, assign_folds(videos, share), strict=True))
-    return [video for video, fold in placed if fold], [video for video, fold in placed if not fold]
 
 
 def join_segments(relations: Iterable[LabelledRelation]) -> tuple[LabelledRelation, ...]:

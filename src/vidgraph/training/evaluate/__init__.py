@@ -95,7 +95,7 @@ def evaluate(
 def _warn_if_seen(checkpoints: Sequence[Checkpoint], split: Split) -> None:
     for checkpoint in checkpoints:
         recipe = checkpoint.info.training.get("recipe", {})
-        if split.name == "validation" and (recipe.get("refit") or recipe.get("folds", 1) > 1):
+        if split.name == "validation" and (recipe.get("refit") or recipe.get("held_out_by")):
             logger.warning(
                 "The %s checkpoint has learned from its validation videos, so its figures on them "
                 "are too high.",

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.errors import UsageError, suggest
 from vidgraph.schemas.tracks import TrackedVideo
-from vidgraph.training.datasets import Dataset, split_validation
+from vidgraph.training.datasets import Dataset
 from vidgraph.training.datasets.dataset import join_segments, predicates_of
 from vidgraph.training.evaluate.prior import FrequencyPrior
+from vidgraph.training.holdout import split_validation
 
 SPLITS = ("test", "validation")
 MAX_FRAMES = 2_000_000  # 18 hours at 30 a second. The measures hold a box for each.

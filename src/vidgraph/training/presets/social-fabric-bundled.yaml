@@ -1,6 +1,6 @@
 # The checkpoint in the package.
-validation_share: 0.33
-folds: 3
+validation_share: 1
+held_out_by: 2
 epochs: 70
 proposer_epochs: 10
 batch_rows: 512

@@ -1,6 +1,6 @@
 # The checkpoint in the package. Lists are for VidVRD and the everyday images.
-validation_share: 0.2
-folds: 2
+validation_share: 1
+held_out_by: 2
 specialists: [6, 2]
 repeats: [3, 1]
 epochs: 24
