@@ -19,6 +19,7 @@ from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.predict import Predictor, read_pairs
 from vidgraph.stages.track_files.vidvrd import write_labelled
 from vidgraph.store.snapshot import Snapshot
+from vidgraph.training import validation
 from vidgraph.training.datasets import Dataset, open_dataset
 from vidgraph.training.holdout import Holdout
 from vidgraph.training.partner import Partner
@@ -139,6 +140,32 @@ def test_a_bagged_ensemble_learns_and_no_judge_learns_from_its_videos(folder, tm
             scores = read_pairs(trained, pairs, np.arange(len(pairs)), 0).probabilities[0]
         assert scores[number] > 3 * np.delete(scores, number).max()
     assert len(trained.members) == 3
+
+
+def test_a_whole_ensemble_s_scores_are_bolder_than_its_noisy_judges_would_make_them(
+    folder, tmp_path, monkeypatch
+):
+    errors = []
+
+    def validate_noisy_members(model, videos, partner):
+        """Two members are far off, which matters little in the mean of all."""
+        for member, lean in zip(model.members, (-9, 0, 0, 0, 0, 9), strict=True):
+            member.encoding.bias.rows.data += torch.tensor([lean, -lean])
+        for calibrate in (validation._calibrate_for_judges, validation.validate):
+            calibrate(model, videos, partner)
+            predict = Predictor(
+                [save_model(model)], min_score=0, settings=RelateSettings(), device="cpu"
+            )
+            found = predict(warehouse(True, np.random.default_rng(4), fps=5)).relations
+            right = (found["predicate"] == "approach") & (found["subject_id"] == 0)
+            errors.append(np.square(found["score"] - right).sum())
+        return {}
+
+    monkeypatch.setattr("vidgraph.training.train.validate", validate_noisy_members)
+    bagged = {"held_out_by": 2, "validation_share": 1, "architecture": {"members": 6}}
+    train([open_dataset(folder)], tmp_path / "model", quick("social-fabric", epochs=25, **bagged))
+
+    assert errors[1] < 0.9 * errors[0]
 
 
 @pytest.mark.parametrize("general", [0, 1])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from vidgraph.models.classes import ClassIndex
 from vidgraph.schemas.scene import PairFrames
 
-SPAN_EVIDENCE_SIZE = 21
+SPAN_EVIDENCE_SIZE = 26
 
 Blend = Callable[[Tensor], Tensor]
 """Mixes each row of a batch with another, in training."""

@@ -48,7 +48,7 @@ class Reading:
         names = self.model.info.predicates
         if self.proposals:
             return whole_proposals(self.pairs, names, *self.proposals, self.probabilities)
-        return cut_spans(self.pairs, names, self.probabilities * self.offered, self.pooled)
+        return cut_spans(self.pairs, names, self.probabilities, self.offered, self.pooled)
 
 
 def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:

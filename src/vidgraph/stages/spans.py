@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from vidgraph.schemas.boxes import box_iou
 from vidgraph.schemas.runs import (
@@ -16,7 +17,7 @@ from vidgraph.schemas.runs import (
     time_windows,
 )
 from vidgraph.schemas.scene import PairFrames
-from vidgraph.schemas.vocabulary import predicate_kind, split_predicate
+from vidgraph.schemas.vocabulary import opposite_sides, predicate_kind, side_of, split_predicate
 
 _LEVELS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4, 0.55, 0.7)
 _SMOOTHING_REACH_S = 1.2
@@ -57,6 +58,33 @@ def _predicate_traits(names: tuple[str, ...]) -> np.ndarray:
     return np.array(traits, dtype=np.float32).T
 
 
+@cache
+def _kinship(names: tuple[str, ...]) -> list[csr_array]:
+    """Each predicate's others of the same side, of an opposite side, and of the same verb."""
+    sides = np.array([side_of(name) for name in names])
+    verbs = np.array([split_predicate(name)[0] or name for name in names])
+    other = ~np.eye(len(names), dtype=bool)
+    opposed = np.array([np.isin(sides, opposite_sides(side)) for side in sides])
+    kinds = (other & (sides[:, None] == sides), opposed, other & (verbs[:, None] == verbs))
+    return [csr_array(kin, dtype=np.float32) for kin in kinds]
+
+
+def _company(
+    names: Sequence[str],
+    means: np.ndarray,
+    unrest: np.ndarray,
+    spans: np.ndarray,
+    predicates: np.ndarray,
+) -> np.ndarray:
+    """(5, N): what else goes on in a span. `walk_left` is surer beside `left`, or in a calm span.
+
+    `means` are probabilities, (distinct spans, predicates), and `unrest` their summed variances.
+    """
+    by_predicate = np.ascontiguousarray(means.T, np.float32)
+    of_kin = [(kin @ by_predicate)[predicates, spans] for kin in _kinship(tuple(names))]
+    return np.log(np.stack([*of_kin, means.sum(axis=1)[spans], 5 * unrest[spans]]).clip(0) + 0.03)
+
+
 def _doubles(pairs: PairFrames) -> np.ndarray:
     """(P, 2): how far either box is the copy of a better track's, of its class and of another."""
     boxes = pairs.boxes
@@ -79,6 +107,7 @@ def _candidates(
     predicates: np.ndarray,
     probabilities: list[np.ndarray],
     pooled: np.ndarray,
+    company: np.ndarray,
 ) -> Candidates:
     """`probabilities` are five summaries of each span, its mean first."""
     boxes = pairs.boxes
@@ -106,17 +135,24 @@ def _candidates(
         *_predicate_traits(tuple(names))[:, predicates],
         doubles[1],
         pooled,
+        *company,
     ]
     return Candidates(starts, ends, predicates, np.stack(evidence, axis=1, dtype=np.float32))
 
 
 def cut_spans(
-    pairs: PairFrames, names: Sequence[str], probabilities: np.ndarray, pooled: np.ndarray | bool
+    pairs: PairFrames,
+    names: Sequence[str],
+    everything: np.ndarray,
+    offered: np.ndarray,
+    pooled: np.ndarray | bool,
 ) -> Candidates:
     """A watershed for each predicate on each run: its spans above each of several levels.
 
-    `pooled` broadcasts to `probabilities`, and says which are the mean of two models.
+    `everything` holds probabilities, (pair rows, predicates). `offered` and `pooled` broadcast to
+    it, and say which may be in a span, and which are the mean of two models.
     """
+    probabilities = everything * offered
     run_starts, run_ends = run_bounds(pairs.runs)
     peaks = np.maximum.reduceat(probabilities, run_starts, axis=0)
     runs, predicates = np.nonzero(peaks >= _LEVELS[0])
@@ -145,8 +181,14 @@ def cut_spans(
     share = span_means(
         np.broadcast_to(pooled, probabilities.shape)[rows, predicates[series]], starts, ends
     )
-    spans = rows[starts], rows[ends - 1] + 1
-    return _candidates(pairs, names, *spans, predicates[series[starts]], summaries, share)
+    spans, named = (rows[starts], rows[ends - 1] + 1), predicates[series[starts]]
+    # Most candidates share their span with others.
+    keys, which = np.unique(spans[0] * (len(pairs) + 1) + spans[1], return_inverse=True)
+    distinct = np.divmod(keys, len(pairs) + 1)
+    means = span_means(everything, *distinct)
+    unrest = span_means(np.square(everything).sum(axis=1), *distinct) - np.square(means).sum(axis=1)
+    company = _company(names, means, unrest, which, named)
+    return _candidates(pairs, names, *spans, named, summaries, share, company)
 
 
 def whole_proposals(
@@ -161,4 +203,7 @@ def whole_proposals(
     proposals, predicates = np.repeat(np.arange(len(starts)), best.shape[1]), best.reshape(-1)
     summaries = [probabilities[proposals, predicates]] * 5
     spans = starts[proposals], ends[proposals]
-    return _candidates(pairs, names, *spans, predicates, summaries, np.zeros(len(proposals)))
+    company = _company(names, probabilities, np.zeros(len(starts)), proposals, predicates)
+    return _candidates(
+        pairs, names, *spans, predicates, summaries, np.zeros(len(proposals)), company
+    )

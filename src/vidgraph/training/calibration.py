@@ -23,9 +23,9 @@ from vidgraph.training.metrics.video import VideoScorer
 from vidgraph.training.views import unseen_views
 
 FRAME_FLOOR = 0.01
-# On the span calibrator's weights, times the root of the candidates' total weight. That fits what
-# cross-validation chose for 115 held-out videos and for 800.
-_PENALTY = 0.03
+# On the span calibrator's weights, times the root of the candidates' total weight. It was chosen by
+# cross-validation among held-out videos.
+_PENALTY = 0.065
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
 
 
@@ -112,7 +112,7 @@ def _fit_to_trials(
         repeats = np.isin([rows["subject_id"], rows["object_id"]], trial.spurious).any(axis=0)
         hits.append(trial.scorer.matches(as_predictions(rows)) & ~repeats)
         # Between counting every candidate alike and every video alike.
-        weights.append(np.full(len(hits[-1]), 1 / np.sqrt(max(len(hits[-1]), 25))))
+        weights.append(np.full(len(hits[-1]), max(len(hits[-1]), 25) ** -0.25))
     if not sum(map(len, hits)):
         return
     inputs, truth, weight = (
