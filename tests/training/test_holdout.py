@@ -32,6 +32,7 @@ def test_without_bagging_all_members_hold_the_validation_split_out(count, share)
     held = {name: judges for name, judges in holdout.assign(videos).items() if judges.members}
 
     assert 0 < len(held) < count
+    assert abs(len(held) - share * count) < 20
     assert list(held) == [video.name for video in split_validation(videos, share)[1]]
     assert {(judges.members, judges.fewest) for judges in held.values()} == {((0, 1, 2),) * 2}
     assert holdout.reach == 0

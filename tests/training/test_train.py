@@ -133,12 +133,13 @@ def test_a_bagged_ensemble_learns_and_no_judge_learns_from_its_videos(folder, tm
         for video in data.train
         for learner in [min({0, 1, 2} - set(judges[video.name].members))]
     ]
-    trained = load_model(train([Dataset("named", lambda: renamed, None)], tmp_path / "m", recipe))
+    longer = recipe.model_copy(update={"epochs": 120})  # a member has only a third of the videos
+    trained = load_model(train([Dataset("named", lambda: renamed, None)], tmp_path / "m", longer))
     pairs = describe_pairs(warehouse(True, np.random.default_rng(2), 5), 8, trained.features)
     for number in range(3):
         with only_members(trained, [number]):
             scores = read_pairs(trained, pairs, np.arange(len(pairs)), 0).probabilities[0]
-        assert scores[number] > 3 * np.delete(scores, number).max()
+        assert np.delete(scores, number).max() < 0.1 < 0.5 < scores[number]
     assert len(trained.members) == 3
 
 

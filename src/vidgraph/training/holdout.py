@@ -17,8 +17,11 @@ def _draw(text: str) -> float:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:6]) / 2**48
 
 
-def _is_held_out(videos: Sequence[LabelledVideo], share: float) -> list[bool]:
-    """Of two or more videos, at least one and not all."""
+def _is_held_out(
+    videos: Sequence[LabelledVideo], share: float, most: int, size: int | None = None
+) -> list[bool]:
+    """Of two or more videos, at least one and not all; of the whole data set, about `most`."""
+    share = min(share, most / max(size or len(videos), 1))
     draws = [_draw(f"0/{video.name}") for video in videos]
     lowest, highest = min(draws, default=0), max(draws, default=0)
     return [draw != highest and (draw < share or draw == lowest) for draw in draws]
@@ -28,17 +31,19 @@ def split_validation(
     videos: Sequence[LabelledVideo], share: float = 0.15
 ) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
     """Training videos, and those that a recipe without bagging holds out."""
-    share = min(share, _MOST_HELD_OUT / max(len(videos), 1))
-    placed = list(zip(videos, _is_held_out(videos, share), strict=True))
+    placed = list(zip(videos, _is_held_out(videos, share, _MOST_HELD_OUT), strict=True))
     return [video for video, held in placed if not held], [video for video, held in placed if held]
 
 
 @dataclass(frozen=True, slots=True)
 class Judges:
-    """The members that never learn from a video, by number. There are none for most videos."""
+    """The members that never learn from a video, by number. None unless it is held out."""
 
     members: tuple[int, ...] = ()
     fewest: tuple[int, ...] = ()  # with bagging, one of each kind; or else all of them
+
+    def panel(self, *, fewest: bool) -> tuple[int, ...]:
+        return self.fewest if fewest else self.members
 
 
 class Holdout:
@@ -79,7 +84,7 @@ class Holdout:
     def assign(self, videos: Sequence[LabelledVideo], size: int | None = None) -> dict[str, Judges]:
         """By video name. `size` is that of the data set, if the videos are only a part of it."""
         most = _MOST_HELD_OUT * (2 if self.held_out_by else 1)
-        held_out = _is_held_out(videos, min(self._share, most / max(size or len(videos), 1)))
+        held_out = _is_held_out(videos, self._share, most, size)
         return {
             video.name: self._judges(video.name) if held else Judges()
             for video, held in zip(videos, held_out, strict=True)

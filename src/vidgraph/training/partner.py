@@ -44,5 +44,5 @@ class Partner:
         """None if no member held this video out."""
         if not (judges := self._judges[dataset, video]).members:
             return None
-        with only_members(self._model, judges.fewest if fewest else judges.members):
+        with only_members(self._model, judges.panel(fewest=fewest)):
             return read_pairs(self._model, pairs, np.arange(len(pairs)), 1.0)

@@ -159,7 +159,7 @@ def _subject_classes(data: Dataset) -> frozenset[str]:
     )
 
 
-def _open_to(member: int, videos: Videos) -> Videos:
+def _learned_by(member: int, videos: Videos) -> Videos:
     return [(source, v) for source, v in videos if member not in source.judges[v.name].members]
 
 
@@ -260,13 +260,15 @@ def train(
         )
         everything += [(source, video) for video in data.train]
     held_out = [(source, v) for source, v in everything if source.judges[v.name].members]
-    training = everything if recipe.held_out_by else _open_to(0, everything)
+    training = everything if recipe.held_out_by else _learned_by(0, everything)
     if not _has_targets(training):
         raise UsageError(
             "No relation of the training videos lies on a frame where both of its tracks have "
             "boxes. Check begin_fid and end_fid, or label more videos."
         )
-    if not all(_has_targets(_open_to(n, training)) for n in range(holdout.member_count)):
+    if recipe.held_out_by and not all(
+        _has_targets(_learned_by(number, training)) for number in range(holdout.member_count)
+    ):
         raise UsageError(
             "One member holds all the relations out. Set `held_out_by` to null and lower "
             "`validation_share`, or label more videos."

@@ -65,5 +65,5 @@ def unseen_views(model: PredicateModel, videos: Videos, *, fewest: bool = False)
     """While a view is out, the model has only its video's judges, or the `fewest` of them."""
     for view in views(videos):
         judges = view.source.judges[view.video.name]
-        with only_members(model, judges.fewest if fewest else judges.members):
+        with only_members(model, judges.panel(fewest=fewest)):
             yield view
