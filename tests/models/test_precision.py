@@ -6,19 +6,29 @@ from support.scenes import crowd
 from vidgraph.models import precision
 from vidgraph.models.catalog import find_checkpoint
 from vidgraph.models.checkpoints import load_model
-from vidgraph.models.detr.arithmetic import Arithmetic
 from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.predict import read_pairs
 
 
 @pytest.mark.parametrize("name", ["social-fabric", "tempura"])
-def test_a_crowd_in_bf16_gets_nearly_the_probabilities_of_fp32(name, monkeypatch):
+@pytest.mark.parametrize("objects, seconds, tolerance", [(2, 1, 1e-5), (6, 4, 0.01)])
+def test_packed_layers_give_the_plain_ones_probabilities(name, objects, seconds, tolerance):
     model = load_model(find_checkpoint(name))
-    pairs = describe_pairs(crowd(6, 4, score=0.9), 8, model.features)
-    found = []
-    for dtype in (torch.float32, torch.bfloat16):  # a CPU without bf16 emulates it
-        arithmetic = Arithmetic(torch.device("cpu"), dtype)
-        monkeypatch.setattr(precision, "choose_arithmetic", lambda *_, a=arithmetic, **__: a)
-        found.append(read_pairs(model, pairs, np.arange(len(pairs)), 0).probabilities)
+    pairs = describe_pairs(crowd(objects, seconds, score=0.9), 8, model.features)
+    plain = read_pairs(model, pairs, np.arange(len(pairs)), 0).probabilities
 
-    assert 0 < abs(found[0] - found[1]).max() < 0.01
+    precision.pack_layers(model)
+
+    packed = read_pairs(model, pairs, np.arange(len(pairs)), 0).probabilities
+    assert abs(plain - packed).max() < tolerance
+
+
+@pytest.mark.parametrize("rows", [0, 1, 16, 17, 127, 128, 512, 513, 1100])
+def test_a_packed_layer_takes_any_count_of_rows(rows):
+    torch.manual_seed(rows)
+    layer, inputs = precision.Dense(37, 11), torch.randn(rows, 37)
+    expected = layer(inputs).detach()
+
+    precision.pack_layers(layer)
+
+    torch.testing.assert_close(layer(inputs).detach(), expected, atol=0.02, rtol=0)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from vidgraph.models.classes import ClassIndex
+from vidgraph.models.precision import Dense
 from vidgraph.schemas.scene import PairFrames
 
 SPAN_EVIDENCE_SIZE = 26
@@ -133,7 +134,7 @@ def feed_forward(sizes: Sequence[int], dropout: float) -> nn.Sequential:
     """Linear layers of these sizes, with an activation and dropout between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(), Dropout(dropout)]
+        layers += [Dense(inputs, outputs), nn.ReLU(), Dropout(dropout)]
     return nn.Sequential(*layers[:-2])
 
 
@@ -142,7 +143,7 @@ class Company(nn.Module):
 
     def __init__(self, width: int, size: int, dropout: float) -> None:
         super().__init__()
-        self.message = nn.Linear(width, size)
+        self.message = Dense(width, size)
         self.update = feed_forward((width + size, width, width), dropout)
 
     def forward(self, rows: Tensor, subjects: Tensor) -> Tensor:

@@ -1,45 +1,76 @@
-"""When the predicate models' layers run in bf16, which is three times as fast on some CPUs.
+"""How the predicate models' linear layers run on a CPU: in bf16 where that is faster, and packed.
 
 oneDNN compiles a kernel for each count of rows and keeps a thousand of them. With counts that never
-repeat, that costs more time than bf16 saves on few rows, and 600 MB in a crowd.
+repeat, that costs more time than it saves, and 600 MB in a crowd. So rows come in a few counts.
 """
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from vidgraph.models.detr.arithmetic import choose_arithmetic
+from vidgraph.models.detr.layers import Linear as PackedLinear
 
 ROW_STEP = 32  # training rounds its batches to this
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_BF16_FROM_ROWS = 128  # on fewer it saves little
 
 
-def _linear_in_blocks(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    padded = functional.pad(rows.bfloat16(), (0, 0, 0, -len(rows) % _BLOCK_ROWS))
-    weight, bias = weight.bfloat16(), None if bias is None else bias.bfloat16()
-    result = rows.new_empty(len(padded), len(weight))
-    for block, place in zip(padded.split(_BLOCK_ROWS), result.split(_BLOCK_ROWS), strict=True):
-        place.copy_(functional.linear(block, weight, bias))
-    return result[: len(rows)]
+def _in_blocks(layer: PackedLinear, rows: Tensor) -> Tensor:
+    count, size = rows.shape
+    if count > _BLOCK_ROWS[-1]:
+        return torch.cat([_in_blocks(layer, block) for block in rows.split(_BLOCK_ROWS[-1])])
+    block = rows.new_zeros(_BLOCK_ROWS[bisect_left(_BLOCK_ROWS, count)], size, dtype=layer.dtype)
+    block[:count] = rows
+    return layer(block)[:count].float()
 
 
-class _LinearInBlocks(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        return (_linear_in_blocks if func is functional.linear else func)(*args, **(kwargs or {}))
+class Product:
+    """x W' + b. `weights` gives W and b, and may derive them from parameters."""
+
+    def __init__(self, weights: Callable[[], tuple[Tensor, Tensor]], *, fp32: bool = False) -> None:
+        self._weights, self._fp32 = weights, fp32
+        self._packed: list[PackedLinear] = []  # for few rows, and for many
+
+    def pack(self) -> None:
+        weight, bias = (values.contiguous() for values in self._weights())
+        kinds = [choose_arithmetic(weight.device.type, fp32=fp32) for fp32 in (True, self._fp32)]
+        self._packed = [PackedLinear(weight, bias, k) for k in dict.fromkeys(kinds) if k.onednn]
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if not self._packed:
+            return functional.linear(rows, *self._weights())
+        return _in_blocks(self._packed[0 if len(rows) < _BF16_FROM_ROWS else -1], rows)
+
+
+class Dense(nn.Linear):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.product = Product(self._weights)
+
+    def _weights(self) -> tuple[Tensor, Tensor]:
+        return self.weight, self.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.product(rows)
+
+
+@torch.no_grad()
+def pack_layers(module: nn.Module) -> None:
+    """For inference. From here on, its products ignore their parameters and give no gradient."""
+    for part in module.modules():
+        for product in vars(part).values():
+            if isinstance(product, Product):
+                product.pack()
 
 
 def low_precision(module: nn.Module, rows: int) -> AbstractContextManager[object]:
-    """For a pass of `module` over so many pair rows."""
+    """For a training pass of `module` over so many pair rows."""
     on_cpu = next(module.parameters()).device.type == "cpu"
     if not (on_cpu and choose_arithmetic("cpu", fp32=False).dtype == torch.bfloat16):
         return nullcontext()
-    if module.training:
-        return torch.autocast("cpu", torch.bfloat16, enabled=rows % ROW_STEP == 0)
-    return _LinearInBlocks() if rows >= _BLOCK_ROWS else nullcontext()
+    return torch.autocast("cpu", torch.bfloat16, enabled=module.training and rows % ROW_STEP == 0)

@@ -9,7 +9,7 @@ import torch
 from vidgraph.models.catalog import Checkpoint
 from vidgraph.models.checkpoints import PredicateModel, load_model
 from vidgraph.models.layers import tensor_like
-from vidgraph.models.precision import low_precision
+from vidgraph.models.precision import pack_layers
 from vidgraph.models.social_fabric import SocialFabric
 from vidgraph.models.tempura import Tempura
 from vidgraph.schemas.errors import UsageError
@@ -61,8 +61,7 @@ def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray
         len(starts if names_whole else core), len(model.info.predicates)
     )
     for namer in model.members:
-        with low_precision(namer, len(pairs)):
-            embedded = namer.embed(pairs)
+        embedded = namer.embed(pairs)
         if "primitives" not in proposals:
             weights = namer.primitive_weights(embedded[in_core]).cpu().numpy()
             proposals["primitives"] = span_means(weights, starts, ends).astype(np.float32)
@@ -177,6 +176,8 @@ class Predictor:
     ) -> None:
         in_order = sorted(checkpoints, key=lambda checkpoint: checkpoint.info.model)
         self._models = [load_model(checkpoint, device) for checkpoint in in_order]
+        for model in self._models:
+            pack_layers(model.members)
         self._features = {name for model in self._models for name in model.features}
         self._min_score, self._neighbours = min_score, settings.neighbours
 

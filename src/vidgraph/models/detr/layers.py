@@ -75,14 +75,14 @@ class Linear:
         *,
         relu: bool = False,
     ) -> None:
-        self._relu, self._onednn, self._dtype = relu, arithmetic.onednn, arithmetic.dtype
+        self._relu, self._onednn, self.dtype = relu, arithmetic.onednn, arithmetic.dtype
         self._weight = weight.to(arithmetic.device, arithmetic.dtype)
         self._bias = bias.to(arithmetic.device, arithmetic.dtype)
         if self._onednn:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.to(self._dtype)
+        x = x.to(self.dtype)
         if self._onednn:
             return _onednn_linear(x, self._weight, self._bias, self._relu)
         x = F.linear(x, self._weight, self._bias)

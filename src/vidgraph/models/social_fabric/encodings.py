@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from vidgraph.models.layers import window_means
 from vidgraph.models.outputs import Outputs, OutputWeights
+from vidgraph.models.precision import Product
 from vidgraph.schemas.architecture import SocialFabricShape
 
 _SETS_PER_STEP = 2048
@@ -31,6 +32,8 @@ class Encoding(nn.Module):
         gain = 4 / shape.mass if shape.encoding == "social-fabric" else 0.5
         self.weight = OutputWeights(outputs, (size,), std=gain / math.sqrt(size))
         self.bias = OutputWeights(outputs, ())
+        if shape.encoding == "social-fabric":
+            self._folded = Product(self.fold, fp32=True)  # its large terms nearly cancel
         if shape.encoding == "transformer":
             self.attention = nn.TransformerEncoderLayer(
                 shape.width, 8, shape.width, shape.dropout, batch_first=True
@@ -55,7 +58,7 @@ class Encoding(nn.Module):
         return folded, self.bias.rows - folded.sum(1) * self.shape.mass / self.shape.primitives
 
     def _from_mass(self, mean_assignment: Tensor) -> Tensor:
-        return functional.linear(mean_assignment * self.shape.mass, *self.fold())
+        return self._folded(mean_assignment * self.shape.mass)
 
     def over_windows(self, embedded: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """Logits for each half-open window of rows."""

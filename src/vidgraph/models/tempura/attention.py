@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vidgraph.models.layers import Dropout, feed_forward, tensor_like
+from vidgraph.models.precision import Dense
 
 _SHORT = 4
 
@@ -77,9 +78,9 @@ class AttentionLayer(nn.Module):
         super().__init__()
         self.heads = heads
         attention_width = -(-(attention or width) // heads) * heads  # it may be any size
-        self.query_key = nn.Linear(width, 2 * attention_width)
-        self.value = nn.Linear(width, attention_width)
-        self.output = nn.Linear(attention_width, width)
+        self.query_key = Dense(width, 2 * attention_width)
+        self.value = Dense(width, attention_width)
+        self.output = Dense(attention_width, width)
         self.feed_forward = feed_forward((width, inner, width), dropout)
         self.first_norm = nn.LayerNorm(width) if norms > 0 else nn.Identity()
         self.second_norm = nn.LayerNorm(width) if norms > 1 else nn.Identity()

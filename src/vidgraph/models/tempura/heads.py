@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from vidgraph.models.outputs import Outputs, OutputWeights
+from vidgraph.models.precision import Product
 from vidgraph.schemas.architecture import TempuraShape
 
 
@@ -53,6 +53,10 @@ class Prediction(NamedTuple):
     epistemic: Tensor
 
 
+def _by_component(weights: OutputWeights) -> Tensor:
+    return weights.rows.transpose(0, 1).flatten(0, 1)
+
+
 class MixtureHead(nn.Module):
     """A Gaussian mixture per group of predicates: each exclusive group, and all the others."""
 
@@ -74,12 +78,13 @@ class MixtureHead(nn.Module):
         self.mean, self.variance = (OutputWeights(outputs, (count, width), std) for _ in range(2))
         self.bias, self.variance_bias = (OutputWeights(outputs, (count,)) for _ in range(2))
         self.mixing = nn.Linear(width, count * (len(self.exclusive) + 1))
+        self._means, self._variances = Product(self._mean_weights), Product(self._variance_weights)
 
-    @staticmethod
-    def _linear(embedded: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """(P, K, outputs)."""
-        logits = functional.linear(embedded, weight.transpose(0, 1).flatten(0, 1), bias.T.flatten())
-        return logits.float().unflatten(1, (weight.shape[1], -1))
+    def _mean_weights(self) -> tuple[Tensor, Tensor]:
+        return _by_component(self.mean), _by_component(self.bias)
+
+    def _variance_weights(self) -> tuple[Tensor, Tensor]:
+        return _by_component(self.variance), _by_component(self.variance_bias)
 
     def _activate(self, logits: Tensor) -> Tensor:
         activated = self.outputs(logits)
@@ -89,11 +94,12 @@ class MixtureHead(nn.Module):
         return activated
 
     def _components(self, embedded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """mu, the variance and pi."""
-        mean = self._linear(embedded, self.mean.rows, self.bias.rows)
+        """mu, the variance and pi, each for (P, K, outputs)."""
+        shape = len(embedded), -1, len(self.outputs.names)
+        mean = self._means(embedded).float().view(shape)
         if self.plain:
             return mean, torch.zeros_like(mean), torch.ones_like(mean)
-        variance = self._linear(embedded, self.variance.rows, self.variance_bias.rows).sigmoid()
+        variance = self._variances(embedded).float().view(shape).sigmoid()
         mixing = self.mixing(embedded).float().unflatten(1, (mean.shape[1], -1)).softmax(1)
         return mean, variance, mixing[..., self.group_of] if self.exclusive else mixing
 

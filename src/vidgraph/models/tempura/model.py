@@ -14,7 +14,6 @@ from vidgraph.models.layers import (
     tensor_like,
     window_means,
 )
-from vidgraph.models.precision import low_precision
 from vidgraph.models.tempura.heads import MemoryDiffusion, MixtureHead, Prediction
 from vidgraph.models.tempura.ospu import Ospu, class_sequences, track_sequences
 from vidgraph.models.tempura.peg import PairTokens, Peg
@@ -128,8 +127,7 @@ class Tempura(nn.Module):
         weights = np.zeros(len(sums), np.float32)
         for predicates in dict.fromkeys(member.predicates for member in self.members):
             alike = [member for member in self.members if member.predicates == predicates]
-            with low_precision(self, len(tokens.pairs)):
-                each = [member.head(member.embed(tokens)) for member in alike]
+            each = [member.head(member.embed(tokens)) for member in alike]
             probability, aleatoric, epistemic = map(torch.stack, zip(*each, strict=True))
             moments = [probability, probability.square(), aleatoric, epistemic]
             means = torch.stack([values.mean(0).T for values in moments], dim=1)

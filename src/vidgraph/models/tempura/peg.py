@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vidgraph.models.layers import Blend, Dropout, Waves, feed_forward, pixel_vectors, tensor_like
+from vidgraph.models.precision import Dense
 from vidgraph.models.tempura.attention import AttentionLayer, Sequences
 from vidgraph.schemas.architecture import TempuraShape
 from vidgraph.schemas.checkpoint import CheckpointInfo
@@ -125,7 +126,7 @@ class UnionBranch(nn.Module):
                 *(nn.ReLU(), nn.BatchNorm2d(channels, momentum=0.01)),
             )
         cells = (_MASK_GRID if shape.masks else grid) ** 2
-        self.project = nn.Linear(channels * cells, shape.part_size)
+        self.project = Dense(channels * cells, shape.part_size)
 
     def forward(self, pairs: PairFrames) -> Tensor:
         reference = self.project.weight
@@ -153,7 +154,7 @@ class Peg(nn.Module):
         roles += [(name, "object") for name in BOX_FEATURES]
         self.projections = nn.ModuleDict(
             {
-                f"{name}:{role}": nn.Linear(info.features[name], shape.part_size)
+                f"{name}:{role}": Dense(info.features[name], shape.part_size)
                 for name, role in roles
                 if name in info.features
             }
@@ -171,7 +172,7 @@ class Peg(nn.Module):
             self.mix = feed_forward((size, shape.hidden, shape.width), shape.dropout)
         elif shape.hidden:
             self.width = shape.hidden
-            self.mix.extend([nn.Linear(size, shape.hidden), nn.ReLU(), Dropout(shape.dropout)])
+            self.mix.extend([Dense(size, shape.hidden), nn.ReLU(), Dropout(shape.dropout)])
 
         def layers(count: int, inner: int, norms: int) -> nn.ModuleList:
             sizes = (self.width, shape.heads, inner, shape.dropout, norms, shape.attention)
