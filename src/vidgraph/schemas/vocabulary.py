@@ -19,6 +19,9 @@ _PATHS = ("past", "with")
 _OTHER_SPATIAL = frozenset(
     {"on", "under", "over", "beside", "outside", "left_of", "right_of", "on_top_of", "underneath"}
 )
+RESTING_VERBS = frozenset({"stand", "sit", "lie", "stop"})
+# After these, as in VidVRD, a position says where the subject is. `look_left` says no such thing.
+_PLACING_VERBS = RESTING_VERBS | {"walk", "run", "jump", "creep", "swim", "fly", "move"}
 _OPPOSITES = (
     ("left_of", "right_of"),
     ("over", "under"),
@@ -62,8 +65,12 @@ def predicate_kind(predicate: str) -> str:
 
 def side_of(predicate: str) -> str:
     """What a predicate can be the opposite of another by: `left` for `walk_left`."""
-    return split_predicate(predicate)[1] or predicate
+    verb, position = split_predicate(predicate)
+    return position if position and verb in _PLACING_VERBS else predicate
 
 
 def opposite_sides(side: str) -> tuple[str, ...]:
-    return tuple(pair[pair[0] == side] for pair in _OPPOSITES if side in pair)
+    """`right` for `left`, and `look_right` for `look_left`."""
+    verb, position = split_predicate(side)
+    prefix, word = (f"{verb}_", position) if verb and position else ("", side)
+    return tuple(prefix + pair[pair[0] == word] for pair in _OPPOSITES if word in pair)

@@ -17,7 +17,7 @@ from vidgraph.schemas.runs import (
     time_windows,
 )
 from vidgraph.schemas.scene import PairFrames
-from vidgraph.schemas.vocabulary import opposite_sides, predicate_kind, side_of, split_predicate
+from vidgraph.schemas.vocabulary import opposite_sides, predicate_kind, split_predicate
 
 _LEVELS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4, 0.55, 0.7)
 _SMOOTHING_REACH_S = 1.2
@@ -61,7 +61,7 @@ def _predicate_traits(names: tuple[str, ...]) -> np.ndarray:
 @cache
 def _kinship(names: tuple[str, ...]) -> list[csr_array]:
     """Each predicate's others of the same side, of an opposite side, and of the same verb."""
-    sides = np.array([side_of(name) for name in names])
+    sides = np.array([split_predicate(name)[1] or name for name in names])
     verbs = np.array([split_predicate(name)[0] or name for name in names])
     other = ~np.eye(len(names), dtype=bool)
     opposed = np.array([np.isin(sides, opposite_sides(side)) for side in sides])
