@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.scenes import crowd
+from support.scenes import crowd, make_scene
 
 from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.tracks import TrackedVideo
@@ -51,3 +51,21 @@ def test_every_noisy_track_has_its_own_id_an_origin_and_one_box_a_frame(seed):
     assert set(rows.track_ids.tolist()) == set(origins)
     assert set(origins.values()) == set(range(8))
     assert (np.diff(rows.frames * 1000 + rows.track_ids) > 0).all()
+
+
+def test_a_video_is_mirrored_only_if_its_predicates_have_mirror_images():
+    video = labelled(LabelledRelation(0, "turn_right", 1, 0, 60))
+    assert augment.can_mirror(video, ("turn_left", "turn_right"))
+    assert not augment.can_mirror(video, ("turn_right",))
+
+
+@pytest.mark.parametrize("predicate, speeds", [("stand_right", (40, 0)), ("walk_right", (0, -40))])
+def test_a_tripod_holds_still_what_is_labelled_as_standing(predicate, speeds):
+    """The camera follows the car, so the person drifts across the picture."""
+    scene = make_scene([("car", (300, 300, 500, 400)), ("person", (800, 250, 860, 420), (-40, 0))])
+    tracked = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
+    video = LabelledVideo("v", tracked, (LabelledRelation(1, predicate, 0, 0, 60),))
+
+    boxes = augment.steady(scene, video).tubelets.boxes_xyxy.reshape(-1, 2, 4)
+
+    assert np.diff(boxes[..., 0], axis=0) * 5 == pytest.approx(np.tile(speeds, (9, 1)), abs=0.01)

@@ -214,3 +214,31 @@ def test_the_language_table_holds_the_files_own_row(dataset, data_folder, ray, t
     )
     dogs = pq.read_table(tmp_path / "features/language", filters=[("track_id", "=", 1)])
     np.testing.assert_array_equal(from_vector_column(dogs["vector"]), np.float32([row] * 4))
+
+
+def test_a_video_whose_id_is_not_its_file_s_stem_is_found(dataset, ray, tmp_path):
+    own = shutil.copytree(dataset / "test", tmp_path / "own")
+    for path in own.iterdir():
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"video_id": f"{path.stem}.mp4"}))
+    vidgraph.run(None, tmp_path / "out", tracks=own, models="social-fabric", min_score=0)
+
+    expected = official(evaluate(own))
+
+    assert official(evaluate(own, "--tracks", own)) == expected
+    assert official(evaluate(own, "--output", tmp_path / "out", "--tracks", own)) == expected
+
+
+def test_figures_that_would_mislead_come_with_their_cause(tmp_path, caplog):
+    tracks = {0: ("person", (0, 0, 90, 90)), 1: ("cup", (50, 50, 70, 70))}
+    for name in "ab":
+        write_document(
+            tmp_path / "flat", name, tracks, [(0, "hold", 1, 0, 9), (0, "hold", 1, 9, 30)]
+        )
+    (tmp_path / "quick.yaml").write_text("{epochs: 1, min_steps: 0}")
+    model = tmp_path / "model"
+    command("train", "tempura", tmp_path / "flat", "-o", model, "-c", tmp_path / "quick.yaml")
+
+    evaluate(tmp_path / "flat", "--model", model)
+
+    assert "has learned from it" in caplog.text
+    assert "2 labelled spans continue another" in caplog.text

@@ -9,7 +9,7 @@ from vidgraph.training.holdout import Holdout, split_validation
 
 
 def named(count):
-    return [SimpleNamespace(name=f"v{number}") for number in range(count)]
+    return [SimpleNamespace(name=f"v{number}", relations=()) for number in range(count)]
 
 
 def plan(members, share=1, held_out_by=None, kinds=(), model="tempura"):
@@ -70,3 +70,17 @@ def test_the_reach_leads_from_the_judges_noise_to_the_ensemble_s(members, judges
     reach = plan(members, held_out_by=judges).reach
 
     assert some + reach * (some - one) == pytest.approx(whole, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_predicate_keeps_a_video_to_learn_from(seed):
+    rng, videos = np.random.default_rng(seed), named(60)
+    for video in videos:
+        video.relations = [SimpleNamespace(predicate=str(p)) for p in rng.zipf(1.8, 2)]
+
+    kept, held_out = split_validation(videos, share=0.5)
+
+    learned, missed = (
+        {r.predicate for v in side for r in v.relations} for side in (kept, held_out)
+    )
+    assert len(held_out) > 10 and missed <= learned

@@ -21,7 +21,7 @@ from vidgraph.stages.track_files.vidvrd import write_labelled
 from vidgraph.store.snapshot import Snapshot
 from vidgraph.training import validation
 from vidgraph.training.datasets import Dataset, open_dataset
-from vidgraph.training.holdout import Holdout
+from vidgraph.training.holdout import Holdout, split_validation
 from vidgraph.training.partner import Partner
 from vidgraph.training.recipe import load_recipe
 from vidgraph.training.train import train
@@ -152,8 +152,9 @@ def test_a_whole_ensemble_s_scores_are_bolder_than_its_noisy_judges_would_make_t
         """Two members are far off, which matters little in the mean of all."""
         for member, lean in zip(model.members, (-9, 0, 0, 0, 0, 9), strict=True):
             member.encoding.bias.rows.data += torch.tensor([lean, -lean])
-        for calibrate in (validation._calibrate_for_judges, validation.validate):
-            calibrate(model, videos, partner)
+        for reach in (0, Holdout(model.info).reach):
+            monkeypatch.setattr(Holdout, "reach", reach)
+            validation.validate(model, videos, partner)
             predict = Predictor(
                 [save_model(model)], min_score=0, settings=RelateSettings(), device="cpu"
             )
@@ -289,11 +290,13 @@ def test_relations_that_lie_on_no_boxes_are_refused(tmp_path):
         train([open_dataset(tmp_path / "data")], tmp_path / "model", quick("tempura"))
 
 
-def test_a_long_held_out_video_is_validated_on_its_first_window(tmp_path):
-    tracks = {0: ("person", (0, 0, 90, 90)), 1: ("cup", (50, 50, 70, 70))}
+@pytest.mark.parametrize("start", [0, 150])
+def test_a_long_held_out_video_is_validated_on_its_first_labelled_window(tmp_path, start):
+    cup = {frame: (50, 50, 70, 70) if frame >= start else (130, 0, 150, 20) for frame in range(300)}
+    tracks = {0: ("person", (0, 0, 90, 90)), 1: ("cup", cup)}
     for name in "abc":
         write_document(
-            tmp_path / "data", name, tracks, [(0, "hold", 1, 0, 300)], frame_count=300, fps=1
+            tmp_path / "data", name, tracks, [(0, "hold", 1, start, 300)], frame_count=300, fps=1
         )
     checkpoint = train(
         [open_dataset(tmp_path / "data")], tmp_path / "model", quick("social-fabric", epochs=20)
@@ -354,3 +357,43 @@ def test_init_refuses_another_shape(folder, tmp_path):
             "-c",
             tmp_path / "recipe.yaml",
         )
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_one_held_out_video_without_relations_does_not_silence_a_model(
+    folder, tmp_path, model, caplog
+):
+    videos = open_dataset(folder).train[:14]
+    (unlucky,) = split_validation(videos, share=0.001)[1]
+    videos = [replace(video, relations=()) if video is unlucky else video for video in videos]
+    recipe = quick(model, epochs=70, validation_share=0.001)
+
+    checkpoint = train([Dataset("few", lambda: videos, None)], tmp_path / "model", recipe)
+
+    assert accuracy(checkpoint) >= 0.8
+    assert "also calibrated on 5" in caplog.text
+
+
+def test_data_sets_of_one_name_get_figures_of_their_own(folder, tmp_path):
+    data = open_dataset(folder)
+    training = train([data, data], tmp_path / "model", quick("tempura")).info.training
+    assert training["data"] == {data.name: 40, f"{data.name} (2)": 40}
+    assert len(training["validation"]) == 4
+
+
+def test_labels_that_cannot_be_learned_are_named(tmp_path, caplog):
+    tracks = {0: ("person", (0, 0, 90, 90)), 1: ("cup", (50, 50, 70, 70))}
+    write_document(tmp_path / "data/val", "a", tracks, [(0, "hold", 1, 0, 30)])
+    with pytest.raises(UsageError, match="Put those in train/"):
+        train([open_dataset(tmp_path / "data")], tmp_path / "model", quick("tempura"))
+
+    write_document(tmp_path / "data/train", "b", tracks, [(0, None, 1, 0, 30)])
+    with pytest.raises(UsageError, match="`predicate` must be a name, but is null"):
+        train([open_dataset(tmp_path / "data")], tmp_path / "model", quick("tempura"))
+
+    relations = [(0, "Picks Up", 1, 0, 30), (0, "Waves", 0, 0, 30)]
+    write_document(tmp_path / "data/train", "b", tracks, relations)
+    recipe = quick("tempura", architecture={"exclusive": [["Picks Up", "Waves"]]})
+    checkpoint = train([open_dataset(tmp_path / "data")], tmp_path / "model", recipe)
+    assert checkpoint.info.architecture["exclusive"] == (("picks_up", "waves"),)
+    assert "relates tracks to themselves, as in `waves`" in caplog.text

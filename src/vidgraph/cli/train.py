@@ -1,6 +1,7 @@
 """`vidgraph train`."""
 
 import json
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -57,7 +58,7 @@ def train(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Train a predicate model on labelled tracks. The same command resumes."""
-    from vidgraph.models.catalog import find_checkpoint
+    from vidgraph.models.catalog import bundled_model, find_checkpoint
     from vidgraph.schemas.config import PIXEL_FEATURES, load_config, read_yaml
     from vidgraph.schemas.errors import UsageError
     from vidgraph.training.datasets import open_dataset
@@ -119,12 +120,11 @@ def train(
     )
     figures = checkpoint.info.training["validation"]
     if not figures:
-        print(
-            "No video with a pair was held out, so the scores are not calibrated.", file=sys.stderr
-        )
+        print("No video with a pair was held out, so there are no figures.", file=sys.stderr)
     if as_json:
         print(json.dumps(figures))
     else:
         for name, values in figures.items():
             print(f"Validation, {name}: {', '.join(f'{k} {v:.1f}' for k, v in values.items())}")
-    print(f"Wrote {output}. Use it with `vidgraph run --models {output}`.", file=sys.stderr)
+    typed = shlex.quote(f"./{output}" if bundled_model(str(output)) else str(output))
+    print(f"Wrote {output}. Use it with `vidgraph run --models {typed}`.", file=sys.stderr)

@@ -2,9 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from vidgraph.schemas.settings.base import Settings
+from vidgraph.schemas.vocabulary import normalise_name
 
 Encoding = Literal["social-fabric", "average", "transformer", "netvlad", "netrvlad"]
 
@@ -89,6 +90,13 @@ class TempuraShape(Settings):
     exclusive: tuple[tuple[str, ...], ...] = Field(
         (), description="Groups of predicates under a softmax; by default the data set's."
     )
+
+    @field_validator("exclusive")
+    @classmethod
+    def _spell_as_the_data_is_read(
+        cls, groups: tuple[tuple[str, ...], ...]
+    ) -> tuple[tuple[str, ...], ...]:
+        return tuple(tuple(map(normalise_name, group)) for group in groups)
 
     @property
     def geometry_features(self) -> tuple[str, ...]:

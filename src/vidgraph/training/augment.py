@@ -7,7 +7,9 @@ from itertools import product
 import numpy as np
 
 from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.runs import changes, run_bounds, run_ids, span_means
 from vidgraph.schemas.scene import Scene
+from vidgraph.schemas.vocabulary import RESTING_VERBS, split_predicate
 
 _SIDES = {"left": "right", "right": "left"}
 _DIRECTIONS = {"toward": ["away"], "towards": ["away"], "away": ["toward", "towards"]}
@@ -26,6 +28,11 @@ def mirror(scene: Scene) -> Scene:
 
 def mirror_predicate(predicate: str) -> str:
     return "_".join(_SIDES.get(word, word) for word in predicate.split("_"))
+
+
+def can_mirror(video: LabelledVideo, predicates: Collection[str]) -> bool:
+    """Not with `give_right_of_way`, whose mirror image no predicate names."""
+    return all(mirror_predicate(relation.predicate) in predicates for relation in video.relations)
 
 
 def _backwards(predicate: str, predicates: Collection[str]) -> str | None:
@@ -79,16 +86,49 @@ def refilm(scene: Scene, rng: np.random.Generator) -> Scene:
     return _with_boxes(scene, rows.boxes_xyxy + np.tile(sway, 2))
 
 
+def steady(scene: Scene, video: LabelledVideo) -> Scene:
+    """As from a tripod: the camera's movement is read off what stands still, and taken out.
+
+    VidVRD's cameras follow the action, so there a box that keeps its place is often a moving one.
+    """
+    rows = scene.tubelets
+    resting = np.zeros(len(rows), bool)
+    for relation in video.relations:
+        if split_predicate(relation.predicate)[0] in RESTING_VERBS:
+            during = (rows.frames >= relation.start_frame) & (rows.frames < relation.end_frame)
+            resting |= during & (rows.track_ids == relation.subject_id)
+    times_s, step = np.unique(rows.times_s, return_inverse=True)
+    takes = run_ids(np.diff(times_s, prepend=-np.inf) > 1.5 * scene.period_s)
+    order = np.lexsort((step, rows.track_ids))
+    order = order[resting[order]]
+    follows = ~changes(
+        rows.track_ids[order], takes[step[order]], step[order] - np.arange(len(order))
+    )
+    if not follows.any():
+        return scene
+    centres = (rows.boxes_xyxy[order, :2] + rows.boxes_xyxy[order, 2:]) / 2
+    moves, at = np.diff(centres, axis=0)[follows[1:]], step[order][follows]
+    pan = np.zeros((len(times_s), 2))
+    np.add.at(pan, at, moves / np.bincount(at)[at, None])
+    path = pan.cumsum(axis=0)
+    path -= span_means(path, *run_bounds(takes))[takes]
+    return _if_visible(scene, rows.boxes_xyxy - np.tile(path[step], 2))
+
+
+def _if_visible(scene: Scene, boxes: np.ndarray) -> Scene:
+    """With these boxes, unless one of them has mostly left the picture."""
+    cropped = boxes.clip(0, [scene.info.width, scene.info.height] * 2)
+    stays_visible = (cropped[:, 2:] - cropped[:, :2] >= 0.6 * (boxes[:, 2:] - boxes[:, :2])).all()
+    return _with_boxes(scene, cropped) if stays_visible else scene
+
+
 def _reframe(scene: Scene, rng: np.random.Generator) -> Scene:
     """Another zoom, aim and picture shape."""
     info = scene.info
     size = np.array([info.width, info.height])
     zoom = np.exp(rng.normal(-0.05, 0.15) + rng.normal(0, 0.04, 2))
     shift = (1 - zoom) * size / 2 + rng.normal(0, 0.04, 2) * size
-    boxes = scene.tubelets.boxes_xyxy * np.tile(zoom, 2) + np.tile(shift, 2)
-    cropped = boxes.clip(0, np.tile(size, 2))
-    stays_visible = (cropped[:, 2:] - cropped[:, :2] >= 0.6 * (boxes[:, 2:] - boxes[:, :2])).all()
-    return _with_boxes(scene, cropped) if stays_visible else scene
+    return _if_visible(scene, scene.tubelets.boxes_xyxy * np.tile(zoom, 2) + np.tile(shift, 2))
 
 
 def tear_apart(scene: Scene, rng: np.random.Generator) -> Scene:

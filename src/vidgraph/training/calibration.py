@@ -1,6 +1,6 @@
 """Fits the weights that turn a model's probabilities into the chance that a row is right."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -14,19 +14,22 @@ from vidgraph.models.layers import SpanCalibrator
 from vidgraph.models.tempura import Tempura
 from vidgraph.models.tempura.model import FRAME_TERMS, calibrated_logits, pair_doubt
 from vidgraph.schemas.scene import Columns, PairFrames, take_rows
-from vidgraph.stages.predict import score_candidates
+from vidgraph.stages.predict import Reading, score_candidates
 from vidgraph.stages.spans import Candidates
 from vidgraph.training.examples import Videos
 from vidgraph.training.metrics.frames import match_frames
 from vidgraph.training.metrics.predictions import Predictions
 from vidgraph.training.metrics.video import VideoScorer
-from vidgraph.training.views import unseen_views
+from vidgraph.training.views import View
 
 FRAME_FLOOR = 0.01
 # On the span calibrator's weights, times the root of the candidates' total weight. It was chosen by
 # cross-validation among held-out videos.
 _PENALTY = 0.065
 _SCORES_PER_VIDEO = 4000  # bounds the memory of calibration
+
+Sample = tuple[np.ndarray, ...]
+"""Columns of equal length: what a fit needs of one view."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,25 +64,25 @@ def _minimise(parameters: list[Tensor], loss: Callable[[], Tensor], steps: int) 
     optimizer.step(closure)
 
 
-def fit_frames(model: Tempura, videos: Videos, *, fewest: bool = False) -> Tensor:
-    """Platt scaling of the scores that are high enough to be written, one per vocabulary."""
-    samples = []
-    for view in unseen_views(model, videos, fewest=fewest):
-        example = view.example
-        with torch.inference_mode():
-            probability = model(example.pairs).probability.cpu().numpy()
-        cells = np.argwhere(example.known & (probability >= FRAME_FLOOR))
-        rows, columns = cells[:: len(cells) // _SCORES_PER_VIDEO + 1].T
-        scores, pairs = probability[rows, columns], example.pairs
-        ids = pairs.boxes.track_ids[[pairs.subjects[rows], pairs.objects[rows]]]
-        frames = pairs.boxes.frames[pairs.subjects[rows]]
-        names = np.array(model.info.predicates, dtype=object)[columns]
-        real = np.flatnonzero(~np.isin(ids, view.spurious).any(axis=0))
-        guesses = Predictions(ids[0], names, ids[1], frames, frames + 1, scores).take(real)
-        # A wrong class or a loose box makes a row wrong, whatever its predicate.
-        hits = np.zeros(len(rows), np.float32)
-        hits[real] = match_frames(view.video, view.tracks, guesses, np.unique(frames))[0]
-        samples.append((columns, scores, pair_doubt(pairs)[rows], hits))
+def frame_sample(view: View, reading: Reading) -> Sample:
+    """Of the probabilities that are high enough to be written: predicate, value, doubt and hit."""
+    probability, pairs = reading.probabilities, view.example.pairs
+    cells = np.argwhere(view.example.known & (probability >= FRAME_FLOOR))
+    rows, columns = cells[:: len(cells) // _SCORES_PER_VIDEO + 1].T
+    scores = probability[rows, columns]
+    ids = pairs.boxes.track_ids[[pairs.subjects[rows], pairs.objects[rows]]]
+    frames = pairs.boxes.frames[pairs.subjects[rows]]
+    names = np.array(reading.model.info.predicates, dtype=object)[columns]
+    real = np.flatnonzero(~np.isin(ids, view.spurious).any(axis=0))
+    guesses = Predictions(ids[0], names, ids[1], frames, frames + 1, scores).take(real)
+    # A wrong class or a loose box makes a row wrong, whatever its predicate.
+    hits = np.zeros(len(rows), np.float32)
+    hits[real] = match_frames(view.video, view.tracks, guesses, np.unique(frames))[0]
+    return columns, scores, pair_doubt(pairs)[rows], hits
+
+
+def fit_frames(model: Tempura, samples: Sequence[Sample], videos: Videos) -> Tensor:
+    """Platt scaling, one per vocabulary."""
     if not samples:
         return model.frame_calibration.clone()
     predicates, raw, doubts, truth = (
@@ -102,21 +105,21 @@ def fit_frames(model: Tempura, videos: Videos, *, fewest: bool = False) -> Tenso
     return fitted().detach().to(model.frame_calibration.device)
 
 
-def _fit_to_trials(
-    calibrator: SpanCalibrator, part: nn.Module, model: PredicateModel, trials: Iterable[Trial]
-) -> None:
-    evidence, hits, weights = [], [], []
-    for trial in trials:
-        rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
-        evidence.append(trial.candidates.evidence[trial.known])
-        repeats = np.isin([rows["subject_id"], rows["object_id"]], trial.spurious).any(axis=0)
-        hits.append(trial.scorer.matches(as_predictions(rows)) & ~repeats)
-        # Between counting every candidate alike and every video alike.
-        weights.append(np.full(len(hits[-1]), max(len(hits[-1]), 25) ** -0.25))
-    if not sum(map(len, hits)):
+def span_sample(model: PredicateModel, trial: Trial) -> Sample:
+    """Of the candidates: evidence, hit and weight."""
+    rows = take_rows(score_candidates(model, trial.pairs, trial.candidates), trial.known)
+    repeats = np.isin([rows["subject_id"], rows["object_id"]], trial.spurious).any(axis=0)
+    hits = trial.scorer.matches(as_predictions(rows)) & ~repeats
+    # Between counting every candidate alike and every video alike.
+    weights = np.full(len(hits), max(len(hits), 25) ** -0.25)
+    return trial.candidates.evidence[trial.known], hits, weights
+
+
+def _fit_to_spans(calibrator: SpanCalibrator, part: nn.Module, samples: Sequence[Sample]) -> None:
+    if not sum(len(sample[0]) for sample in samples):
         return
     inputs, truth, weight = (
-        torch.tensor(np.concatenate(v), dtype=torch.float32) for v in (evidence, hits, weights)
+        torch.from_numpy(np.concatenate(v, dtype=np.float32)) for v in zip(*samples, strict=True)
     )
 
     def loss() -> Tensor:
@@ -131,16 +134,16 @@ def _fit_to_trials(
     _minimise(list(part.requires_grad_().parameters()), loss, 100)
 
 
-def fit_spans(model: PredicateModel, trials: Iterable[Trial]) -> SpanCalibrator:
+def fit_spans(samples: Sequence[Sample]) -> SpanCalibrator:
     """The chance that a candidate matches a true relation by the VidVRD protocol."""
     torch.manual_seed(0)
     calibrator = SpanCalibrator()
-    _fit_to_trials(calibrator, calibrator, model, trials)
+    _fit_to_spans(calibrator, calibrator, samples)
     return calibrator
 
 
-def refit_linear_part(model: PredicateModel, trials: Iterable[Trial]) -> nn.Linear:
-    """What that part of the model's calibrator would be for other trials."""
+def refit_linear_part(model: PredicateModel, samples: Sequence[Sample]) -> nn.Linear:
+    """What that part of the model's calibrator would be for other samples."""
     calibrator = deepcopy(model.calibrator).cpu()
-    _fit_to_trials(calibrator, calibrator.linear, model, trials)
+    _fit_to_spans(calibrator, calibrator.linear, samples)
     return calibrator.linear.to(model.calibrator.linear.weight.device)

@@ -186,8 +186,10 @@ class Source:
         scene, true_ids = self.scene(video, rng), None
         if not len(scene.tubelets):
             return
+        if recipe.tripod and not self.pixels and rng.random() < recipe.tripod:
+            scene = augment.steady(scene, video)
         mirrored = recipe.mirror and not self.pixels and rng.random() < 0.5
-        if mirrored:
+        if mirrored := mirrored and augment.can_mirror(video, self._columns):
             scene = augment.mirror(scene)
         if not self.pixels and rng.random() < recipe.camera:
             scene = augment.refilm(scene, rng)

@@ -18,20 +18,26 @@ def _draw(text: str) -> float:
 
 
 def _is_held_out(
-    videos: Sequence[LabelledVideo], share: float, most: int, size: int | None = None
+    videos: Sequence[LabelledVideo], share: float, size: int | None = None, *, bagged: bool = False
 ) -> list[bool]:
-    """Of two or more videos, at least one and not all; of the whole data set, about `most`."""
-    share = min(share, most / max(size or len(videos), 1))
+    """At least one if any can be spared, and never all; of the whole data set, about the cap."""
+    share = min(share, _MOST_HELD_OUT * (1 + bagged) / max(size or len(videos), 1))
     draws = [_draw(f"0/{video.name}") for video in videos]
-    lowest, highest = min(draws, default=0), max(draws, default=0)
-    return [draw != highest and (draw < share or draw == lowest) for draw in draws]
+    # Without bagging nobody learns from a held-out video, so each predicate keeps one of its own.
+    highest: dict[str, float] = {}
+    for draw, video in zip(draws, videos, strict=True) if not bagged else ():
+        for relation in video.relations:
+            highest[relation.predicate] = max(draw, highest.get(relation.predicate, 0))
+    needed = {max(draws, default=0), *highest.values()}
+    lowest = min(set(draws) - needed, default=None)
+    return [draw not in needed and (draw < share or draw == lowest) for draw in draws]
 
 
 def split_validation(
     videos: Sequence[LabelledVideo], share: float = 0.15
 ) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
     """Training videos, and those that a recipe without bagging holds out."""
-    placed = list(zip(videos, _is_held_out(videos, share, _MOST_HELD_OUT), strict=True))
+    placed = list(zip(videos, _is_held_out(videos, share), strict=True))
     return [video for video, held in placed if not held], [video for video, held in placed if held]
 
 
@@ -83,8 +89,7 @@ class Holdout:
 
     def assign(self, videos: Sequence[LabelledVideo], size: int | None = None) -> dict[str, Judges]:
         """By video name. `size` is that of the data set, if the videos are only a part of it."""
-        most = _MOST_HELD_OUT * (2 if self.held_out_by else 1)
-        held_out = _is_held_out(videos, self._share, most, size)
+        held_out = _is_held_out(videos, self._share, size, bagged=bool(self.held_out_by))
         return {
             video.name: self._judges(video.name) if held else Judges()
             for video, held in zip(videos, held_out, strict=True)

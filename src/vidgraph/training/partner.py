@@ -7,6 +7,7 @@ import numpy as np
 from vidgraph.models.catalog import Checkpoint
 from vidgraph.models.checkpoints import load_model
 from vidgraph.models.layers import only_members
+from vidgraph.models.precision import pack_layers
 from vidgraph.schemas.architecture import SocialFabricShape
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.scene import PairFrames
@@ -31,6 +32,7 @@ class Partner:
         if info.training["recipe"]["refit"]:
             raise UsageError("--beside needs held-out videos, which `refit` has not left it.")
         self._model = load_model(checkpoint)
+        pack_layers(self._model.members)
         self.features = self._model.features
         self._judges: dict[tuple[str, str], Judges] = {}
         holdout, learned = Holdout(info), info.training["data"]

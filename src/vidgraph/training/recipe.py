@@ -61,6 +61,9 @@ class Recipe(Settings):
     camera: float = Field(
         0.0, ge=0, le=1, description="Share of videos given another framing, pace and pan."
     )
+    tripod: float = Field(
+        0.0, ge=0, le=1, description="Share of videos whose camera's movement is taken out."
+    )
     noise: float = Field(0.4, ge=0, le=1, description="Share of videos given a detector's errors.")
     mixup: bool = Field(
         True, description="Blend each pair of a video, and its targets, with another."

@@ -12,7 +12,7 @@ import numpy as np
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.runs import ranges, run_bounds
 from vidgraph.schemas.scene import PairFrames, Scene
-from vidgraph.schemas.tracks import TrackedVideo
+from vidgraph.schemas.tracks import TrackedVideo, Tubelets
 from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.predict import Reading
 from vidgraph.stages.relate import WINDOW_BOXES, WINDOW_S
@@ -23,11 +23,26 @@ from vidgraph.training.examples import NEIGHBOURS
 _SPARSE_SHARE = 0.9  # of frames that have boxes; above it, a video is labelled throughout
 
 
+def _past_first_window(rows: Tubelets) -> np.ndarray:
+    beyond = (rows.times_s >= rows.times_s[0] + WINDOW_S) | (np.arange(len(rows)) >= WINDOW_BOXES)
+    return beyond & (rows.frames > rows.frames[0])
+
+
+def skip_to_labels(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Scene]:
+    """From the first relation on, if the first window would have none."""
+    rows, every = scene.tubelets, video.video.tubelets
+    start = min((relation.start_frame for relation in video.relations), default=-1)
+    later = rows.frames[_past_first_window(rows)]
+    if not (len(later) and later[0] <= start <= later[-1]):
+        return video, scene
+    tracked = replace(video.video, tubelets=every.take(every.frames >= start))
+    return replace(video, video=tracked), replace(scene, tubelets=rows.take(rows.frames >= start))
+
+
 def first_window(video: LabelledVideo, scene: Scene) -> tuple[LabelledVideo, Scene]:
     """As much as a run reads at once, so that a long video takes no more memory in validation."""
     rows = scene.tubelets
-    beyond = (rows.times_s >= rows.times_s[0] + WINDOW_S) | (np.arange(len(rows)) >= WINDOW_BOXES)
-    if not (beyond := beyond & (rows.frames > rows.frames[0])).any():
+    if not (beyond := _past_first_window(rows)).any():
         return video, scene
     end, every = int(rows.frames[beyond][0]), video.video.tubelets
     relations = tuple(

@@ -1,6 +1,7 @@
 """`vidgraph train`: from labelled videos to a calibrated checkpoint."""
 
 import hashlib
+import logging
 import os
 import shutil
 from collections import Counter
@@ -23,6 +24,7 @@ from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
 from vidgraph.stages.relate import split_scenes
 from vidgraph.training.class_table import Meanings, attach_word_vectors, detach_word_vectors
 from vidgraph.training.datasets import Dataset
+from vidgraph.training.description import describe_checkpoint
 from vidgraph.training.devices import choose_device
 from vidgraph.training.examples import Source, Videos
 from vidgraph.training.holdout import Holdout, Judges
@@ -34,9 +36,11 @@ from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 from vidgraph.training.transfer import transfer_weights
 from vidgraph.training.validation import validate
 
-MAX_CLASSES = 5000
-MAX_PREDICATES = 2000
+logger = logging.getLogger(__name__)
+
 _VIDEOS_FOR_LOSS = 500  # the validation loss is taken after every epoch
+# With relations, of each data set. One unlucky video alone would push every score to nothing.
+_FEWEST_TO_CALIBRATE = 5
 
 
 def _work_folder(output: Path) -> Path:
@@ -55,30 +59,28 @@ def _work_folder(output: Path) -> Path:
     return folder
 
 
-def _member_predicates(
-    recipe: Recipe, datasets: Sequence[Dataset], predicates: tuple[str, ...]
-) -> tuple[tuple[str, ...], ...]:
-    """Empty if all members learn the same, as they do from a single data set."""
-    if not isinstance(recipe, TempuraRecipe) or not recipe.specialists or len(datasets) == 1:
-        return ()
-    counts = recipe.specialists
-    if len(counts) != len(datasets) or not all(data.predicates for data in datasets):
-        raise UsageError(
-            f"`specialists` needs {len(counts)} data sets, each with relations. "
-            "Give a number for each data set, or set it to []."
-        )
-    general = recipe.architecture.members - sum(counts)
-    if general < 0:
-        raise UsageError("`specialists` add up to more than `members`.")
-    if general + min(counts) == 0:
-        raise UsageError("A data set has no member. Give it a specialist, or raise `members`.")
-    if recipe.held_out_by and 1 in (general, *counts):
-        raise UsageError(
-            "With `held_out_by`, a single member of its kind has no other to judge for it. "
-            "Change `specialists` or `members`."
-        )
-    pairs = zip(datasets, counts, strict=True)
-    return (predicates,) * general + tuple(d.predicates for d, count in pairs for _ in range(count))
+def _checked(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Under names that differ, since figures and held-out videos are filed by them."""
+    seen, named = Counter[str](), []
+    for data in datasets:
+        seen[data.name] += 1
+        if seen[data.name] > 1:
+            data = replace(data, name=f"{data.name} ({seen[data.name]})")
+        if not data.train:
+            raise UsageError(
+                f"{data.name} has a test or validation folder, but no training videos beside it. "
+                "Put those in train/."
+            )
+        lone = {r.predicate for v in data.train for r in v.relations if r.subject_id == r.object_id}
+        if lone:
+            logger.warning(
+                "%s relates tracks to themselves, as in `%s`. The models read pairs of tracks, and "
+                "do not learn those relations.",
+                data.name,
+                min(lone),
+            )
+        named.append(data)
+    return named
 
 
 def _repeats(recipe: Recipe, datasets: Sequence[Dataset]) -> tuple[int, ...]:
@@ -91,52 +93,6 @@ def _repeats(recipe: Recipe, datasets: Sequence[Dataset]) -> tuple[int, ...]:
             "Give a number for each data set, or set it to []."
         )
     return recipe.repeats
-
-
-def _describe(
-    recipe: SocialFabricRecipe | TempuraRecipe,
-    datasets: Sequence[Dataset],
-    pixels: Sequence[PixelFeatures],
-    meanings: Meanings,
-    init: Checkpoint | None,
-) -> tuple[CheckpointInfo, dict[str, str]]:
-    """The checkpoint to be, and the class whose row each word outside the data will borrow."""
-    classes = sorted({UNKNOWN_LABEL, *(name for data in datasets for name in data.classes)})
-    predicates = sorted({name for data in datasets for name in data.predicates})
-    if not predicates:
-        raise UsageError("The training videos have no relation_instances to learn from.")
-    if len(classes) > MAX_CLASSES or len(predicates) > MAX_PREDICATES:
-        raise UsageError(
-            f"The data has {len(classes)} classes and {len(predicates)} predicates; the limits "
-            f"are {MAX_CLASSES} and {MAX_PREDICATES}."
-        )
-    borrowers = meanings.borrowers(classes)
-    shape, primitive_count = recipe.architecture, 0
-    if isinstance(recipe, SocialFabricRecipe):
-        primitive_count = recipe.architecture.groups * recipe.architecture.primitives
-    elif not recipe.architecture.exclusive:
-        groups = tuple(group for data in datasets for group in data.predicate_groups)
-        shape = recipe.architecture.model_copy(update={"exclusive": groups})
-    elif unknown := set(sum(recipe.architecture.exclusive, ())) - set(predicates):
-        raise UsageError(f"`exclusive` names {', '.join(sorted(unknown))}, which the data lacks.")
-    info = CheckpointInfo(
-        model="social-fabric" if isinstance(recipe, SocialFabricRecipe) else "tempura",
-        classes=tuple(classes),
-        words=tuple(dict.fromkeys([*classes, *borrowers, *(init.info.words if init else ())])),
-        predicates=tuple(predicates),
-        member_predicates=_member_predicates(recipe, datasets, tuple(predicates)),
-        reversed_predicates=tuple(p for data in datasets for p in data.reversed_predicates),
-        features={name: pixels[0].sizes[name] for name in recipe.features},
-        feature_sources=pixels[0].sources if pixels else {},
-        primitive_count=primitive_count,
-        architecture=shape.model_dump(),
-        training={
-            "data": {data.name: len(data.train) for data in datasets},
-            "from": init.digest if init else None,
-            "recipe": recipe.model_dump(exclude={"architecture"}),
-        },
-    )
-    return info, borrowers
 
 
 def _stand_ins(
@@ -169,6 +125,24 @@ def _none_held_out(videos: Videos) -> Videos:
         key: replace(s, judges=dict.fromkeys(s.judges, Judges())) for key, s in sources.items()
     }
     return [(whole[id(source)], video) for source, video in videos]
+
+
+def _top_up(videos: Videos) -> Videos:
+    """Videos that the model learned from, where too few are held out to calibrate on."""
+    labelled = [(source, video) for source, video in videos if video.relations]
+    counts = Counter(source.name for source, v in labelled if source.judges[v.name].members)
+    added = []
+    for source, video in labelled:
+        if not source.judges[video.name].members and counts[source.name] < _FEWEST_TO_CALIBRATE:
+            counts[source.name] += 1
+            added.append((source, video))
+    if added:
+        logger.warning(
+            "Few labelled videos are held out, so scores are also calibrated on %d that the model "
+            "learned from. They may run high.",
+            len(added),
+        )
+    return added
 
 
 def _has_targets(videos: Videos) -> bool:
@@ -218,6 +192,7 @@ def train(
     """
     config = config or Config()
     output, device = Path(output).expanduser(), choose_device(config.device)
+    datasets = _checked(datasets)
     repeats = _repeats(recipe, datasets)
     partner = Partner(beside, datasets, recipe) if beside else None
     meanings = Meanings(WordVectors.load(config.word_vectors) if config.word_vectors else None)
@@ -236,7 +211,7 @@ def train(
             PixelFeatures(data.train, config, folder / f"features-{number}")
             for number, data in enumerate(datasets)
         ]
-    info, borrowers = _describe(recipe, datasets, pixels, meanings, init)
+    info, borrowers = describe_checkpoint(recipe, datasets, pixels, meanings, init)
     if beside:
         check_requirements(beside, recipe.features, info.feature_sources)
     features = {*build_model(info).features, *(partner.features if partner else ())}
@@ -300,7 +275,7 @@ def train(
         return model
 
     model = trained(training, held_out[:: len(held_out) // _VIDEOS_FOR_LOSS + 1])
-    figures = validate(model, held_out, partner)
+    figures = validate(model, [*held_out, *_top_up(everything)], partner)
     if recipe.refit:
         calibrated, model = model, trained(_none_held_out(everything), [])
         model.calibrator = calibrated.calibrator

@@ -1,14 +1,15 @@
 """Calibrates a trained model's scores on held-out videos, true and noisy, and measures it there."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vidgraph.models.checkpoints import PredicateModel
+from vidgraph.models.precision import pack_layers
 from vidgraph.models.tempura import Tempura
 from vidgraph.schemas.scene import take_rows
 from vidgraph.schemas.settings.relate import DEFAULT_MIN_SCORE
@@ -22,11 +23,14 @@ from vidgraph.stages.predict import (
 )
 from vidgraph.training.calibration import (
     FRAME_FLOOR,
+    Sample,
     Trial,
     as_predictions,
     fit_frames,
     fit_spans,
+    frame_sample,
     refit_linear_part,
+    span_sample,
 )
 from vidgraph.training.examples import Videos
 from vidgraph.training.holdout import Holdout
@@ -34,7 +38,7 @@ from vidgraph.training.metrics.calibration import FilterQuality
 from vidgraph.training.metrics.frames import FrameRecall, PooledPrecision, match_frames
 from vidgraph.training.metrics.video import PREDICTIONS_PER_VIDEO, VideoScorer, summarise
 from vidgraph.training.partner import Partner
-from vidgraph.training.views import View, unseen_views
+from vidgraph.training.views import View, judges_only, views
 
 
 def make_trial(view: View, reading: Reading, group: str) -> Trial | None:
@@ -56,9 +60,10 @@ def make_trial(view: View, reading: Reading, group: str) -> Trial | None:
     )
 
 
-def _read(model: PredicateModel, view: View) -> Reading:
+def _read(model: PredicateModel, view: View, min_score: float, *, fewest: bool = False) -> Reading:
     pairs = view.example.pairs
-    return read_pairs(model, pairs, np.arange(len(pairs)), FRAME_FLOOR)
+    with judges_only(model, view, fewest=fewest):
+        return read_pairs(model, pairs, np.arange(len(pairs)), min_score)
 
 
 def _filter_figures(quality: FilterQuality) -> dict[str, float]:
@@ -68,12 +73,13 @@ def _filter_figures(quality: FilterQuality) -> dict[str, float]:
 
 def _frame_figures(model: Tempura, videos: Videos) -> dict[str, dict[str, float]]:
     measures: dict[str, tuple[FrameRecall, PooledPrecision, FilterQuality]] = {}
-    for view in unseen_views(model, videos):
+    for view in filter(lambda view: view.is_held_out, views(videos)):
         scene, known = view.scene, view.source.predicates
         recall, precision, quality = measures.setdefault(
             view.group, (FrameRecall(known), PooledPrecision(known), FilterQuality())
         )
-        frames, rows = np.unique(scene.tubelets.frames), as_predictions(_read(model, view).rows)
+        frames = np.unique(scene.tubelets.frames)
+        rows = as_predictions(_read(model, view, FRAME_FLOOR).rows)
         for measure in (recall, precision):
             measure.add(view.video, view.tracks, rows, frames)
         passed = rows.take((rows.scores >= DEFAULT_MIN_SCORE) & np.isin(rows.predicates, known))
@@ -98,44 +104,48 @@ def _span_figures(model: PredicateModel, trials: Iterable[Trial]) -> dict[str, d
     return {name: summarise(own) | _filter_figures(qualities[name]) for name, own in scores.items()}
 
 
-def _trials(
-    model: PredicateModel, videos: Videos, partner: Partner | None, *, fewest: bool = False
-) -> Iterator[Trial]:
-    for view in unseen_views(model, videos, fewest=fewest):
-        reading = _read(model, view)
+@dataclass(slots=True)
+class _Panel:
+    """What each video's judges, or the `fewest` of them, made of its views."""
+
+    fewest: bool
+    frames: list[Sample] = field(default_factory=list)
+    spans: list[Sample] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)  # those behind Social Fabric's figures
+
+    def hear(self, model: PredicateModel, view: View, partner: Partner | None) -> None:
+        reading = _read(model, view, 1.0, fewest=self.fewest)
         readings = {view.group: reading}
         names = view.source.name, view.video.name
-        if partner and (other := partner.read(*names, reading.pairs, fewest=fewest)):
+        if partner and (other := partner.read(*names, reading.pairs, fewest=self.fewest)):
             readings[f"{view.group}, beside tempura"] = pool_opinions(reading, other)[0]
-        yield from filter(None, (make_trial(view, own, name) for name, own in readings.items()))
+        trials = [t for name, own in readings.items() if (t := make_trial(view, own, name))]
+        self.spans += [span_sample(model, trial) for trial in trials]
+        if isinstance(model, Tempura):
+            self.frames.append(frame_sample(view, reading))
+        elif view.is_held_out and not self.fewest:
+            self.trials += trials
 
 
 def _calibrate_for_judges(
-    model: PredicateModel, videos: Videos, partner: Partner | None
+    model: PredicateModel, videos: Videos, judges: _Panel
 ) -> dict[str, dict[str, float]]:
-    if isinstance(model, Tempura):
-        model.frame_calibration.copy_(fit_frames(model, videos))
-        model.calibrator.load_state_dict(
-            fit_spans(model, _trials(model, videos, None)).state_dict()
-        )
-        return _frame_figures(model, videos)
-    trials = list(_trials(model, videos, partner))
-    model.calibrator.load_state_dict(fit_spans(model, trials).state_dict())
-    return _span_figures(model, trials)
+    model.calibrator.load_state_dict(fit_spans(judges.spans).state_dict())
+    if not isinstance(model, Tempura):
+        return _span_figures(model, judges.trials)
+    model.frame_calibration.copy_(fit_frames(model, judges.frames, videos))
+    return _frame_figures(model, videos)
 
 
-def _extend_to_ensemble(
-    model: PredicateModel, videos: Videos, partner: Partner | None, reach: float
-) -> None:
+def _extend_to_ensemble(model: PredicateModel, videos: Videos, one: _Panel, reach: float) -> None:
     """A few members' mean is noisier than that of all, so its calibration would be too timid.
 
     No video is unseen by all of them. The weights go on as they went from one judge to several.
     """
-    linear = refit_linear_part(model, _trials(model, videos, partner, fewest=True))
-    own = model.calibrator.linear
+    linear, own = refit_linear_part(model, one.spans), model.calibrator.linear
     steps: list[tuple[Tensor, Tensor]] = [(own.weight, linear.weight), (own.bias, linear.bias)]
     if isinstance(model, Tempura):
-        steps.append((model.frame_calibration, fit_frames(model, videos, fewest=True)))
+        steps.append((model.frame_calibration, fit_frames(model, one.frames, videos)))
     with torch.no_grad():
         for weights, for_one in steps:
             weights.lerp_(for_one, -reach)
@@ -144,8 +154,18 @@ def _extend_to_ensemble(
 def validate(
     model: PredicateModel, videos: Videos, partner: Partner | None = None
 ) -> dict[str, dict[str, float]]:
-    """Calibrate `model` in place. Returns figures in percent, by data set and kind of track."""
-    figures = _calibrate_for_judges(model, videos, partner)
-    if reach := Holdout(model.info).reach:
-        _extend_to_ensemble(model, videos, partner, reach)
+    """Calibrate `model` in place. Returns figures in percent, by data set and kind of track.
+
+    The figures are of those `videos` that are held out. The model's layers are packed, so it
+    cannot be trained further.
+    """
+    pack_layers(model.members)
+    reach = Holdout(model.info).reach
+    judges, one = _Panel(fewest=False), _Panel(fewest=True)
+    for view in views(videos):
+        for panel in (judges, one) if reach else (judges,):
+            panel.hear(model, view, partner)
+    figures = _calibrate_for_judges(model, videos, judges)
+    if reach:
+        _extend_to_ensemble(model, videos, one, reach)
     return {group: {key: round(v, 2) for key, v in own.items()} for group, own in figures.items()}

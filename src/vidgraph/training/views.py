@@ -1,6 +1,7 @@
 """Held-out videos as a model meets them: with their true tracks, and with noisy ones."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.training.datasets.dataset import join_segments
 from vidgraph.training.examples import Example, Source, Videos
 from vidgraph.training.noise import add_doubles, add_noise, add_strays
-from vidgraph.training.timeline import Timeline, first_window, has_gaps
+from vidgraph.training.timeline import Timeline, first_window, has_gaps, skip_to_labels
 
 _NOISY_COPIES = 2
 
@@ -33,6 +34,10 @@ class View:
         return TrackedVideo(self.scene.info, self.scene.tracks, self.scene.tubelets)
 
     @property
+    def is_held_out(self) -> bool:
+        return bool(self.source.judges[self.video.name].members)
+
+    @property
     def group(self) -> str:
         return f"{self.source.name}, {'noisy' if self.noisy else 'true'} tracks"
 
@@ -42,7 +47,8 @@ def views(videos: Videos) -> Iterator[View]:
         clean = source.scene(whole)
         if not len(clean.tubelets):
             continue
-        video, clean = first_window(replace(whole, relations=join_segments(whole.relations)), clean)
+        video = replace(whole, relations=join_segments(whole.relations))
+        video, clean = first_window(*skip_to_labels(video, clean))
         timeline = None
         if has_gaps(whole.video):
             timeline = Timeline(video, clean, np.random.default_rng(number))
@@ -61,9 +67,9 @@ def views(videos: Videos) -> Iterator[View]:
                 yield View(source, video, bool(copy), scene, example, list(spurious), timeline)
 
 
-def unseen_views(model: PredicateModel, videos: Videos, *, fewest: bool = False) -> Iterator[View]:
-    """While a view is out, the model has only its video's judges, or the `fewest` of them."""
-    for view in views(videos):
-        judges = view.source.judges[view.video.name]
-        with only_members(model, judges.panel(fewest=fewest)):
-            yield view
+def judges_only(
+    model: PredicateModel, view: View, *, fewest: bool = False
+) -> AbstractContextManager[None]:
+    """For a while, the model has only this video's judges, or the `fewest` of them, if any."""
+    panel = view.source.judges[view.video.name].panel(fewest=fewest)
+    return only_members(model, panel or range(len(model.members)))

@@ -39,7 +39,7 @@ def read_labelled(data: bytes, name: str) -> LabelledVideo:
         relations = tuple(
             LabelledRelation(
                 subject_id=_whole(record["subject_tid"]),
-                predicate=normalise_name(record["predicate"]),
+                predicate=_predicate(record["predicate"]),
                 object_id=_whole(record["object_tid"]),
                 start_frame=_whole(record["begin_fid"]),
                 end_frame=_whole(record["end_fid"]),
@@ -57,7 +57,8 @@ def read_labelled(data: bytes, name: str) -> LabelledVideo:
                 f"{name}: a relation spans frames [{relation.start_frame}, {relation.end_frame}); "
                 "`begin_fid` must be at least 0 and below `end_fid`."
             )
-    return LabelledVideo(str(document.get("video_id") or PurePath(name).stem), video, relations)
+    stem = PurePath(name).stem
+    return LabelledVideo(str(document.get("video_id") or stem), video, relations, file_stem=stem)
 
 
 def write_labelled(video: LabelledVideo) -> bytes:
@@ -150,6 +151,12 @@ def _whole(value: Any) -> int:
     if number != float(value) or abs(number) >= 2**63:
         raise ValueError(f"{value!r} is not a whole number of at most 63 bits")
     return number
+
+
+def _predicate(value: Any) -> str:
+    if not isinstance(value, str | int) or not (name := normalise_name(str(value))):
+        raise ValueError(f"`predicate` must be a name, but is {json.dumps(value):.40}")
+    return name
 
 
 def _number(record: dict[str, Any], key: str, low: float, high: float) -> float:

@@ -11,6 +11,7 @@ from vidgraph.store.snapshot import Snapshot
 from vidgraph.store.videos import StoredVideos
 from vidgraph.training.datasets import Dataset
 from vidgraph.training.datasets.action_genome import ActionGenome
+from vidgraph.training.datasets.dataset import join_segments
 from vidgraph.training.evaluate import outputs
 from vidgraph.training.evaluate.action_genome import TASKS, score_task
 from vidgraph.training.evaluate.scorecard import FRAME_MIN_SCORE, Figures
@@ -20,6 +21,8 @@ from vidgraph.training.evaluate.splits import Split, choose_split
 __all__ = ["evaluate"]
 
 logger = logging.getLogger(__name__)
+
+_FEW_PIECES = 0.02  # of the labelled spans
 
 
 def evaluate(
@@ -62,10 +65,11 @@ def evaluate(
         checkpoints = find_checkpoints(config.models)
     if not (checkpoints or predictions or output):
         raise UsageError("--model names no model.")
-    _warn_if_seen(checkpoints, chosen)
+    _warn_if_seen(checkpoints, dataset, chosen)
     if isinstance(dataset, ActionGenome):
         return about | score_task(chosen, task or "predcls", checkpoints[-1], config)
 
+    _warn_of_pieces(chosen)
     tracks = {} if stored else {truth.name: truth.video for truth in chosen.videos}
     if config.tracks:
         tracks = outputs.read_track_folder(Path(config.tracks).expanduser(), chosen.videos)
@@ -92,12 +96,31 @@ def evaluate(
     return about | {"models": list(models)} | figures
 
 
-def _warn_if_seen(checkpoints: Sequence[Checkpoint], split: Split) -> None:
+def _warn_if_seen(checkpoints: Sequence[Checkpoint], dataset: Dataset, split: Split) -> None:
     for checkpoint in checkpoints:
-        recipe = checkpoint.info.training.get("recipe", {})
-        if split.name == "validation" and (recipe.get("refit") or recipe.get("held_out_by")):
+        training, model = checkpoint.info.training, checkpoint.info.model
+        recipe = training.get("recipe", {})
+        if split.name == "validation":
+            if recipe.get("refit") or recipe.get("held_out_by"):
+                logger.warning(
+                    "The %s checkpoint has learned from its validation videos, so its figures on "
+                    "them are too high.",
+                    model,
+                )
+        elif not dataset.read_test and dataset.name in training.get("data", ()):
             logger.warning(
-                "The %s checkpoint has learned from its validation videos, so its figures on them "
-                "are too high.",
-                checkpoint.info.model,
+                "%s has no test/ folder, and the %s checkpoint has learned from it, so these "
+                "figures are too high. Add --split validation.",
+                dataset.name,
+                model,
             )
+
+
+def _warn_of_pieces(split: Split) -> None:
+    pieces = sum(len(v.relations) - len(join_segments(v.relations)) for v in split.videos)
+    if pieces > sum(len(video.relations) for video in split.videos) * _FEW_PIECES:
+        logger.warning(
+            "%d labelled spans continue another of the same triplet. The official protocol counts "
+            "each piece as a relation, so span figures run low. Join them in the labels.",
+            pieces,
+        )

@@ -63,12 +63,14 @@ def read_track_folder(folder: Path, videos: Sequence[LabelledVideo]) -> dict[str
             files[path.stem].append(path)
     tracks = {}
     for video in videos:
-        if len(paths := files[video.name]) > 1:
-            raise UsageError(f"{paths[0]} and {paths[1]} both hold tracks of {video.name}.")
+        if (stem := video.first_stem_in(files)) is None:
+            continue
+        path, *others = files[stem]
+        if others:
+            raise UsageError(f"{path} and {others[0]} both hold tracks of {video.name}.")
         try:
-            for path in paths:
-                tracks[video.name] = read_tracks(path.read_bytes(), str(path), video.video.info)
-                check_length(str(path), tracks[video.name])
+            tracks[video.name] = read_tracks(path.read_bytes(), str(path), video.video.info)
+            check_length(str(path), tracks[video.name])
         except (OSError, VideoError) as error:
             raise UsageError(str(error)) from error
     if not tracks:
@@ -128,12 +130,15 @@ def from_folder(
     stored: StoredVideos, videos: Sequence[LabelledVideo], tracks: Mapping[str, TrackedVideo]
 ) -> Iterator[Output]:
     """A finished run's rows. Boxes come from `tracks`, or else from between the run's own."""
-    names = {truth.name for truth in videos}
-    video_ids: dict[str, str] = {}
+    by_stem = defaultdict(list)
     for entry in stored.entries.values():
-        name = PurePosixPath(entry.uri).stem
-        if name in names and video_ids.setdefault(name, entry.video_id) != entry.video_id:
-            raise UsageError(f"{stored.snapshot.folder.shown} has two videos named {name}.")
+        by_stem[PurePosixPath(entry.uri).stem].append(entry.video_id)
+    video_ids: dict[str, str] = {}
+    for truth in videos:
+        if stem := truth.first_stem_in(by_stem):
+            video_ids[truth.name], *others = by_stem[stem]
+            if others:
+                raise UsageError(f"{stored.snapshot.folder.shown} has two videos named {stem}.")
     if not video_ids:
         raise UsageError(
             f"{stored.snapshot.folder.shown} has none of the videos, such as {videos[0].name}."
