@@ -23,7 +23,7 @@ def test_packed_layers_give_the_plain_ones_probabilities(name, objects, seconds,
     assert abs(plain - packed).max() < tolerance
 
 
-@pytest.mark.parametrize("rows", [0, 1, 16, 17, 127, 128, 512, 513, 1100])
+@pytest.mark.parametrize("rows", [0, 1, 16, 17, 47, 48, 512, 513, 1100])
 def test_a_packed_layer_takes_any_count_of_rows(rows):
     torch.manual_seed(rows)
     layer, inputs = precision.Dense(37, 11), torch.randn(rows, 37)

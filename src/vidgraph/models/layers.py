@@ -94,7 +94,8 @@ class Waves(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """(N, count * size)."""
-        return torch.addcmul(self.phases, values[:, None], self.frequencies).sin_().flatten(1) / 2
+        angles = torch.addcmul(self.phases, values[:, None], self.frequencies)
+        return angles.sin_().mul_(0.5).flatten(1)
 
 
 class ClassTable(nn.Module):
@@ -134,7 +135,7 @@ def feed_forward(sizes: Sequence[int], dropout: float) -> nn.Sequential:
     """Linear layers of these sizes, with an activation and dropout between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [Dense(inputs, outputs), nn.ReLU(), Dropout(dropout)]
+        layers += [Dense(inputs, outputs), nn.ReLU(inplace=True), Dropout(dropout)]
     return nn.Sequential(*layers[:-2])
 
 

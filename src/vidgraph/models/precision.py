@@ -17,7 +17,7 @@ from vidgraph.models.detr.layers import Linear as PackedLinear
 
 ROW_STEP = 32  # training rounds its batches to this
 _BLOCK_ROWS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-_BF16_FROM_ROWS = 128  # on fewer it saves little
+_BF16_FROM_ROWS = 48  # on fewer it saves little
 
 
 def _in_blocks(layer: PackedLinear, rows: Tensor) -> Tensor:
