@@ -85,6 +85,13 @@ def _company(
     return np.log(np.stack([*of_kin, means.sum(axis=1)[spans], 5 * unrest[spans]]).clip(0) + 0.03)
 
 
+def _distinct(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct spans' starts and ends, and which of them each span is."""
+    stride = ends.max(initial=0) + 1
+    keys, which = np.unique(starts * stride + ends, return_inverse=True)
+    return keys // stride, keys % stride, which
+
+
 def _doubles(pairs: PairFrames) -> np.ndarray:
     """(P, 2): how far either box is the copy of a better track's, of its class and of another."""
     boxes = pairs.boxes
@@ -162,8 +169,7 @@ def cut_spans(
     values = probabilities[rows, predicates[series]]
     smooth = span_means(values, *time_windows(series, pairs.times_s[rows], _SMOOTHING_REACH_S))
     found = [active_spans(smooth >= level, series) for level in _LEVELS]
-    stride = len(rows) + 1
-    starts, ends = np.divmod(np.unique(np.concatenate([s * stride + e for s, e in found])), stride)
+    starts, ends, _ = _distinct(*np.concatenate(found, axis=1))
 
     first, after = (bounds[series[starts]] for bounds in run_bounds(series))
     lengths = ends - starts
@@ -183,8 +189,7 @@ def cut_spans(
     )
     spans, named = (rows[starts], rows[ends - 1] + 1), predicates[series[starts]]
     # Most candidates share their span with others.
-    keys, which = np.unique(spans[0] * (len(pairs) + 1) + spans[1], return_inverse=True)
-    distinct = np.divmod(keys, len(pairs) + 1)
+    *distinct, which = _distinct(*spans)
     means = span_means(everything, *distinct)
     unrest = span_means(np.square(everything).sum(axis=1), *distinct) - np.square(means).sum(axis=1)
     company = _company(names, means, unrest, which, named)
