@@ -59,12 +59,20 @@ def test_a_video_is_mirrored_only_if_its_predicates_have_mirror_images():
     assert not augment.can_mirror(video, ("turn_right",))
 
 
-@pytest.mark.parametrize("predicate, speeds", [("stand_right", (40, 0)), ("walk_right", (0, -40))])
-def test_a_tripod_holds_still_what_is_labelled_as_standing(predicate, speeds):
+@pytest.mark.parametrize(
+    "predicates, speeds",
+    [
+        (["stand_right"], (40, 0)),
+        (["walk_right"], (0, -40)),
+        (["sit_right", "sit_above"], (0, -40)),
+        (["sit_right", "ride"], (0, -40)),
+    ],
+)
+def test_a_tripod_holds_still_what_stands_and_is_not_carried(predicates, speeds):
     """The camera follows the car, so the person drifts across the picture."""
     scene = make_scene([("car", (300, 300, 500, 400)), ("person", (800, 250, 860, 420), (-40, 0))])
     tracked = TrackedVideo(scene.info, scene.tracks, scene.tubelets)
-    video = LabelledVideo("v", tracked, (LabelledRelation(1, predicate, 0, 0, 60),))
+    video = LabelledVideo("v", tracked, tuple(LabelledRelation(1, p, 0, 0, 60) for p in predicates))
 
     boxes = augment.steady(scene, video).tubelets.boxes_xyxy.reshape(-1, 2, 4)
 

@@ -1,18 +1,20 @@
 """Changes to a training scene that leave its labels true, or change them in a known way."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from vidgraph.schemas.annotations import LabelledVideo
+from vidgraph.schemas.annotations import LabelledRelation, LabelledVideo
 from vidgraph.schemas.runs import changes, run_bounds, run_ids, span_means
 from vidgraph.schemas.scene import Scene
-from vidgraph.schemas.vocabulary import RESTING_VERBS, split_predicate
+from vidgraph.schemas.tracks import Tubelets
+from vidgraph.schemas.vocabulary import RESTING_VERBS
 
 _SIDES = {"left": "right", "right": "left"}
 _DIRECTIONS = {"toward": ["away"], "towards": ["away"], "away": ["toward", "towards"]}
+_CARRIED = frozenset({"ride", "drive", "above", "on", "in", "inside"})
 _ONE_WAY = frozenset({"follow", "chase", "pull", "push", "fall_off"})
 
 
@@ -86,17 +88,25 @@ def refilm(scene: Scene, rng: np.random.Generator) -> Scene:
     return _with_boxes(scene, rows.boxes_xyxy + np.tile(sway, 2))
 
 
+def _at_rest(rows: Tubelets, relations: Iterable[LabelledRelation]) -> np.ndarray:
+    """Per box. Who sits on or in something may be carried along by it."""
+    resting, carried = np.zeros((2, len(rows)), bool)
+    for relation in relations:
+        words = relation.predicate.removesuffix("in_front_of").split("_")
+        if (is_carried := not _CARRIED.isdisjoint(words)) or words[0] in RESTING_VERBS:
+            during = (rows.frames >= relation.start_frame) & (rows.frames < relation.end_frame)
+            marks = carried if is_carried else resting
+            marks |= during & (rows.track_ids == relation.subject_id)
+    return resting & ~carried
+
+
 def steady(scene: Scene, video: LabelledVideo) -> Scene:
     """As from a tripod: the camera's movement is read off what stands still, and taken out.
 
     VidVRD's cameras follow the action, so there a box that keeps its place is often a moving one.
     """
     rows = scene.tubelets
-    resting = np.zeros(len(rows), bool)
-    for relation in video.relations:
-        if split_predicate(relation.predicate)[0] in RESTING_VERBS:
-            during = (rows.frames >= relation.start_frame) & (rows.frames < relation.end_frame)
-            resting |= during & (rows.track_ids == relation.subject_id)
+    resting = _at_rest(rows, video.relations)
     times_s, step = np.unique(rows.times_s, return_inverse=True)
     takes = run_ids(np.diff(times_s, prepend=-np.inf) > 1.5 * scene.period_s)
     order = np.lexsort((step, rows.track_ids))

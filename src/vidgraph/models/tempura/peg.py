@@ -172,7 +172,9 @@ class Peg(nn.Module):
             self.mix = feed_forward((size, shape.hidden, shape.width), shape.dropout)
         elif shape.hidden:
             self.width = shape.hidden
-            self.mix.extend([Dense(size, shape.hidden), nn.ReLU(inplace=True), Dropout(shape.dropout)])
+            self.mix.extend(
+                [Dense(size, shape.hidden), nn.ReLU(inplace=True), Dropout(shape.dropout)]
+            )
 
         def layers(count: int, inner: int, norms: int) -> nn.ModuleList:
             sizes = (self.width, shape.heads, inner, shape.dropout, norms, shape.attention)
