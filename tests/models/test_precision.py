@@ -6,6 +6,7 @@ from support.scenes import crowd
 from vidgraph.models import precision
 from vidgraph.models.catalog import find_checkpoint
 from vidgraph.models.checkpoints import load_model
+from vidgraph.models.detr.arithmetic import choose_arithmetic
 from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.predict import read_pairs
 
@@ -21,8 +22,11 @@ def test_packed_layers_give_the_plain_ones_probabilities(name, objects, seconds,
 
     packed = read_pairs(model, pairs, np.arange(len(pairs)), 0).probabilities
     assert abs(plain - packed).max() < tolerance
+    if objects > 2 and choose_arithmetic("cpu", fp32=False).dtype == torch.bfloat16:
+        assert abs(plain - packed).max() > 1e-5
 
 
+@pytest.mark.skipif(not choose_arithmetic("cpu", fp32=True).onednn, reason="needs x86")
 @pytest.mark.parametrize("rows", [0, 1, 16, 17, 47, 48, 512, 513, 1100])
 def test_a_packed_layer_takes_any_count_of_rows(rows):
     torch.manual_seed(rows)
@@ -30,5 +34,6 @@ def test_a_packed_layer_takes_any_count_of_rows(rows):
     expected = layer(inputs).detach()
 
     precision.pack_layers(layer)
+    layer.weight.data.zero_()
 
     torch.testing.assert_close(layer(inputs).detach(), expected, atol=0.02, rtol=0)

@@ -16,7 +16,9 @@ import vidgraph
 from vidgraph.pipeline.session import local_ray
 from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.tables import from_vector_column
+from vidgraph.training.datasets import open_dataset
 from vidgraph.training.evaluate.prior import FrequencyPrior
+from vidgraph.training.holdout import split_validation
 
 OFFICIAL = ("mAP", "R@50", "R@100", "P@1", "P@5", "P@10")
 
@@ -240,5 +242,31 @@ def test_figures_that_would_mislead_come_with_their_cause(tmp_path, caplog):
 
     evaluate(tmp_path / "flat", "--model", model)
 
-    assert "has learned from it" in caplog.text
+    assert "learned from a data set of that name" in caplog.text
     assert "2 labelled spans continue another" in caplog.text
+
+
+def test_validation_leaves_out_a_video_that_was_learned_for_its_predicate(tmp_path):
+    tracks = {0: ("person", (0, 0, 90, 90)), 1: ("cup", (50, 50, 70, 70))}
+    data, model = tmp_path / "data", tmp_path / "model"
+    for number in range(30):
+        write_document(data, f"v{number}", tracks, [(0, "hold", 1, 0, 30)])
+    rare, *others = split_validation(open_dataset(data).train)[1]
+    write_document(data, rare.name, tracks, [(0, "lift", 1, 0, 30)])
+    (tmp_path / "quick.yaml").write_text("{epochs: 1, min_steps: 0}")
+    command("train", "tempura", data, "-o", model, "-c", tmp_path / "quick.yaml")
+
+    assert evaluate(data, "--model", model, "--split", "validation")["videos"] == len(others)
+
+
+def test_one_track_file_never_serves_two_videos(dataset, tmp_path):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "tracks").mkdir()
+    document = json.loads((dataset / "test/park20.json").read_text())
+    for stem, video_id in (("0", "1"), ("1", "2")):
+        (tmp_path / f"labels/{stem}.json").write_text(json.dumps(document | {"video_id": video_id}))
+    shutil.copy(tmp_path / "labels/0.json", tmp_path / "tracks/1.json")
+
+    figures = evaluate(tmp_path / "labels", "--tracks", tmp_path / "tracks")
+
+    assert figures["videos_without_results"] == 1

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 from vidgraph.schemas.checkpoint import CheckpointInfo
-from vidgraph.training.holdout import Holdout, split_validation
+from vidgraph.training.datasets.dataset import predicates_of
+from vidgraph.training.holdout import Holdout, needed_anyway, split_validation
 
 
 def named(count):
-    return [SimpleNamespace(name=f"v{number}", relations=()) for number in range(count)]
+    return [SimpleNamespace(name=f"v{number}") for number in range(count)]
 
 
-def plan(members, share=1, held_out_by=None, kinds=(), model="tempura"):
+def plan(members, share=1, held_out_by=None, kinds=(), model="tempura", needed=()):
     recipe = {"validation_share": share, "held_out_by": held_out_by}
     info = CheckpointInfo(
         model=model,
@@ -21,7 +22,7 @@ def plan(members, share=1, held_out_by=None, kinds=(), model="tempura"):
         predicates=(),
         member_predicates=tuple((kind,) for kind in kinds),
         architecture={"members": members},
-        training={"recipe": recipe},
+        training={"recipe": recipe, "learned_anyway": needed},
     )
     return Holdout(info)
 
@@ -73,14 +74,15 @@ def test_the_reach_leads_from_the_judges_noise_to_the_ensemble_s(members, judges
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_every_predicate_keeps_a_video_to_learn_from(seed):
-    rng, videos = np.random.default_rng(seed), named(60)
+def test_every_predicate_keeps_a_video_that_stays_seen_as_the_data_grows(seed):
+    rng, videos = np.random.default_rng(seed), named(300)
     for video in videos:
         video.relations = [SimpleNamespace(predicate=str(p)) for p in rng.zipf(1.8, 2)]
+    first = videos[:60]
 
-    kept, held_out = split_validation(videos, share=0.5)
+    holdout = plan(1, 0.5, needed=needed_anyway(first, 0.5))
 
-    learned, missed = (
-        {r.predicate for v in side for r in v.relations} for side in (kept, held_out)
-    )
-    assert len(held_out) > 10 and missed <= learned
+    learned = [video for video in first if not holdout.assign(first)[video.name].members]
+    assert len(learned) < 50
+    assert predicates_of(learned) == predicates_of(first)
+    assert not any(holdout.assign(videos)[video.name].members for video in learned)

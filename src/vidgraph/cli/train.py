@@ -120,7 +120,7 @@ def train(
     )
     figures = checkpoint.info.training["validation"]
     if not figures:
-        print("No video with a pair was held out, so there are no figures.", file=sys.stderr)
+        print("No video with a pair could be held out, so there are no figures.", file=sys.stderr)
     if as_json:
         print(json.dumps(figures))
     else:

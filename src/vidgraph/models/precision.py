@@ -18,6 +18,7 @@ from vidgraph.models.detr.layers import Linear as PackedLinear
 ROW_STEP = 32  # training rounds its batches to this
 _BLOCK_ROWS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _BF16_FROM_ROWS = 48  # on fewer it saves little
+_MOST_FP32_WEIGHTS = 1 << 20  # of a layer; a packed copy of the papers' would cost 500 MB
 
 
 def _in_blocks(layer: PackedLinear, rows: Tensor) -> Tensor:
@@ -34,17 +35,20 @@ class Product:
 
     def __init__(self, weights: Callable[[], tuple[Tensor, Tensor]], *, fp32: bool = False) -> None:
         self._weights, self._fp32 = weights, fp32
-        self._packed: list[PackedLinear] = []  # for few rows, and for many
+        self._for_few: PackedLinear | None = None
+        self._for_many: PackedLinear | None = None
 
     def pack(self) -> None:
         weight, bias = (values.contiguous() for values in self._weights())
-        kinds = [choose_arithmetic(weight.device.type, fp32=fp32) for fp32 in (True, self._fp32)]
-        self._packed = [PackedLinear(weight, bias, k) for k in dict.fromkeys(kinds) if k.onednn]
+        exact, fast = (choose_arithmetic(weight.device.type, fp32=f) for f in (True, self._fp32))
+        if exact.onednn and weight.numel() <= _MOST_FP32_WEIGHTS:
+            self._for_few = self._for_many = PackedLinear(weight, bias, exact)
+        if fast.onednn and fast != exact:
+            self._for_many = PackedLinear(weight, bias, fast)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if not self._packed:
-            return functional.linear(rows, *self._weights())
-        return _in_blocks(self._packed[0 if len(rows) < _BF16_FROM_ROWS else -1], rows)
+        packed = self._for_few if len(rows) < _BF16_FROM_ROWS else self._for_many
+        return _in_blocks(packed, rows) if packed else functional.linear(rows, *self._weights())
 
 
 class Dense(nn.Linear):

@@ -1,6 +1,5 @@
 """Labelled videos, as the data set readers return them."""
 
-from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +24,3 @@ class LabelledVideo:
     relations: tuple[LabelledRelation, ...]
     video_path: Path | None = None  # the pixels, where the data set has them
     file_stem: str | None = None  # of its labels, if they have a file to themselves
-
-    def first_stem_in(self, stems: Container[str]) -> str | None:
-        """Its tracks and pixels are in files of its name, or else named like its labels."""
-        return next((s for s in (self.name, self.file_stem) if s and s in stems), None)

@@ -72,5 +72,6 @@ def side_of(predicate: str) -> str:
 def opposite_sides(side: str) -> tuple[str, ...]:
     """`right` for `left`, and `look_right` for `look_left`."""
     verb, position = split_predicate(side)
-    prefix, word = (f"{verb}_", position) if verb and position else ("", side)
-    return tuple(prefix + pair[pair[0] == word] for pair in _OPPOSITES if word in pair)
+    if verb and position:
+        return tuple(f"{verb}_{other}" for other in opposite_sides(position) if other in _POSITIONS)
+    return tuple(pair[pair[0] == side] for pair in _OPPOSITES if side in pair)

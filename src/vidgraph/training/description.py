@@ -8,6 +8,7 @@ from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.vocabulary import UNKNOWN_LABEL
 from vidgraph.training.class_table import Meanings
 from vidgraph.training.datasets import Dataset
+from vidgraph.training.holdout import needed_anyway
 from vidgraph.training.pixel_features import PixelFeatures
 from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 
@@ -67,6 +68,9 @@ def describe_checkpoint(
         shape = recipe.architecture.model_copy(update={"exclusive": groups})
     elif unknown := set(sum(recipe.architecture.exclusive, ())) - set(predicates):
         raise UsageError(f"`exclusive` names {', '.join(sorted(unknown))}, which the data lacks.")
+    # With bagging, some members learn from every video.
+    unbagged = () if recipe.held_out_by else datasets
+    needed = [m for data in unbagged for m in needed_anyway(data.train, recipe.validation_share)]
     info = CheckpointInfo(
         model="social-fabric" if isinstance(recipe, SocialFabricRecipe) else "tempura",
         classes=tuple(classes),
@@ -80,6 +84,7 @@ def describe_checkpoint(
         architecture=shape.model_dump(),
         training={
             "data": {data.name: len(data.train) for data in datasets},
+            "learned_anyway": needed,
             "from": init.digest if init else None,
             "recipe": recipe.model_dump(exclude={"architecture"}),
         },

@@ -18,27 +18,42 @@ def _draw(text: str) -> float:
 
 
 def _is_held_out(
-    videos: Sequence[LabelledVideo], share: float, size: int | None = None, *, bagged: bool = False
+    videos: Sequence[LabelledVideo], share: float, most: int, size: int | None = None
 ) -> list[bool]:
-    """At least one if any can be spared, and never all; of the whole data set, about the cap."""
-    share = min(share, _MOST_HELD_OUT * (1 + bagged) / max(size or len(videos), 1))
+    """Of two or more videos, at least one and not all; of the whole data set, about `most`."""
+    share = min(share, most / max(size or len(videos), 1))
     draws = [_draw(f"0/{video.name}") for video in videos]
-    # Without bagging nobody learns from a held-out video, so each predicate keeps one of its own.
-    highest: dict[str, float] = {}
-    for draw, video in zip(draws, videos, strict=True) if not bagged else ():
-        for relation in video.relations:
-            highest[relation.predicate] = max(draw, highest.get(relation.predicate, 0))
-    needed = {max(draws, default=0), *highest.values()}
-    lowest = min(set(draws) - needed, default=None)
-    return [draw not in needed and (draw < share or draw == lowest) for draw in draws]
+    lowest, highest = min(draws, default=0), max(draws, default=0)
+    return [draw != highest and (draw < share or draw == lowest) for draw in draws]
 
 
 def split_validation(
     videos: Sequence[LabelledVideo], share: float = 0.15
 ) -> tuple[list[LabelledVideo], list[LabelledVideo]]:
     """Training videos, and those that a recipe without bagging holds out."""
-    placed = list(zip(videos, _is_held_out(videos, share), strict=True))
+    placed = list(zip(videos, _is_held_out(videos, share, _MOST_HELD_OUT), strict=True))
     return [video for video, held in placed if not held], [video for video, held in placed if held]
+
+
+def _mark(video: LabelledVideo) -> str:
+    """Stands for its name in a checkpoint, which may be published."""
+    return hashlib.sha256(video.name.encode()).hexdigest()[:12]
+
+
+def needed_anyway(videos: Sequence[LabelledVideo], share: float) -> list[str]:
+    """The marks of those held-out videos without which a predicate would never be learned."""
+    kept, held_out = split_validation(videos, share)
+    learned = {relation.predicate for video in kept for relation in video.relations}
+    needed = []
+    for video in sorted(held_out, key=_mark):
+        if new := {relation.predicate for relation in video.relations} - learned:
+            learned |= new
+            needed.append(_mark(video))
+    return needed
+
+
+def is_learned_anyway(info: CheckpointInfo, video: LabelledVideo) -> bool:
+    return _mark(video) in info.training.get("learned_anyway", ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +72,7 @@ class Holdout:
 
     def __init__(self, info: CheckpointInfo) -> None:
         recipe = info.training["recipe"]
-        self._model, self._share = info.model, recipe["validation_share"]
+        self._info, self._share = info, recipe["validation_share"]
         self.held_out_by: int | None = recipe.get("held_out_by")
         self.member_count: int = info.architecture.get("members", 1)
         kinds: dict[tuple[str, ...], list[int]] = {}
@@ -81,7 +96,7 @@ class Holdout:
             return Judges(everyone, everyone)
         chosen = []
         for kind in self.kinds:
-            drawn = sorted(kind, key=lambda number: _draw(f"{self._model}/{number}/{name}"))
+            drawn = sorted(kind, key=lambda number: _draw(f"{self._info.model}/{number}/{name}"))
             chosen.append(drawn[: min(self.held_out_by, len(kind) - 1)])
         return Judges(
             tuple(number for own in chosen for number in own), tuple(own[0] for own in chosen)
@@ -89,8 +104,11 @@ class Holdout:
 
     def assign(self, videos: Sequence[LabelledVideo], size: int | None = None) -> dict[str, Judges]:
         """By video name. `size` is that of the data set, if the videos are only a part of it."""
-        held_out = _is_held_out(videos, self._share, size, bagged=bool(self.held_out_by))
+        most = _MOST_HELD_OUT * (2 if self.held_out_by else 1)
+        held_out = _is_held_out(videos, self._share, most, size)
         return {
-            video.name: self._judges(video.name) if held else Judges()
+            video.name: self._judges(video.name)
+            if held and not is_learned_anyway(self._info, video)
+            else Judges()
             for video, held in zip(videos, held_out, strict=True)
         }

@@ -57,7 +57,7 @@ def evaluate(
     # What was named is opened before the data set is read, so that a typing error costs no time.
     checkpoints = find_checkpoints(config.models) if chose_models else ()
     stored = StoredVideos(Snapshot.open(output)) if output else None
-    chosen = choose_split(dataset, split)
+    chosen = choose_split(dataset, split, [checkpoint.info for checkpoint in checkpoints])
     about = {"dataset": dataset.name, "split": chosen.name, "videos": len(chosen.videos)}
     if not (chose_models or predictions or output):
         per_frame = chosen.is_images or isinstance(dataset, ActionGenome)
@@ -107,10 +107,12 @@ def _warn_if_seen(checkpoints: Sequence[Checkpoint], dataset: Dataset, split: Sp
                     "them are too high.",
                     model,
                 )
-        elif not dataset.read_test and dataset.name in training.get("data", ()):
+        elif not dataset.read_test and training.get("data", {}).get(dataset.name) == len(
+            split.videos
+        ):
             logger.warning(
-                "%s has no test/ folder, and the %s checkpoint has learned from it, so these "
-                "figures are too high. Add --split validation.",
+                "%s has no test/ folder, and the %s checkpoint learned from a data set of that "
+                "name and size. If it is the same, these figures are too high.",
                 dataset.name,
                 model,
             )

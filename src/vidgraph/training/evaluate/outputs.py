@@ -2,8 +2,8 @@
 
 import math
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -53,6 +53,18 @@ def _absent(truth: LabelledVideo, fps: float) -> Output:
     return Output(truth, None, analysed_frames(truth, truth.video.info, fps), *tables)
 
 
+def _with_stems(
+    videos: Sequence[LabelledVideo], stems: Container[str]
+) -> Iterator[tuple[LabelledVideo, str]]:
+    """Those found among `stems`: by name, or else by their labels' stem if no other has it."""
+    claims = Counter(stem for video in videos for stem in {video.name, video.file_stem})
+    for video in videos:
+        if video.name in stems:
+            yield video, video.name
+        elif (stem := video.file_stem) and stem in stems and claims[stem] == 1:
+            yield video, stem
+
+
 def read_track_folder(folder: Path, videos: Sequence[LabelledVideo]) -> dict[str, TrackedVideo]:
     """The tracks of those videos that have a file with their name."""
     if not folder.is_dir():
@@ -62,9 +74,7 @@ def read_track_folder(folder: Path, videos: Sequence[LabelledVideo]) -> dict[str
         if path.suffix.lower() in TRACK_SUFFIXES:
             files[path.stem].append(path)
     tracks = {}
-    for video in videos:
-        if (stem := video.first_stem_in(files)) is None:
-            continue
+    for video, stem in _with_stems(videos, files):
         path, *others = files[stem]
         if others:
             raise UsageError(f"{path} and {others[0]} both hold tracks of {video.name}.")
@@ -134,11 +144,10 @@ def from_folder(
     for entry in stored.entries.values():
         by_stem[PurePosixPath(entry.uri).stem].append(entry.video_id)
     video_ids: dict[str, str] = {}
-    for truth in videos:
-        if stem := truth.first_stem_in(by_stem):
-            video_ids[truth.name], *others = by_stem[stem]
-            if others:
-                raise UsageError(f"{stored.snapshot.folder.shown} has two videos named {stem}.")
+    for truth, stem in _with_stems(videos, by_stem):
+        video_ids[truth.name], *others = by_stem[stem]
+        if others:
+            raise UsageError(f"{stored.snapshot.folder.shown} has two videos named {stem}.")
     if not video_ids:
         raise UsageError(
             f"{stored.snapshot.folder.shown} has none of the videos, such as {videos[0].name}."

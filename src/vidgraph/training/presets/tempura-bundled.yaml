@@ -15,7 +15,7 @@ weight_decay: 0.3
 mirror: true
 reverse: true
 camera: 0.5
-tripod: 0.35
+tripod: 0.15
 noise: 0.3
 swap_classes: 0.05
 architecture:
