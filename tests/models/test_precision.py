@@ -6,9 +6,26 @@ from support.scenes import crowd
 from vidgraph.models import precision
 from vidgraph.models.catalog import find_checkpoint
 from vidgraph.models.checkpoints import load_model
-from vidgraph.models.detr.arithmetic import choose_arithmetic
+from vidgraph.models.detr.arithmetic import Arithmetic, choose_arithmetic
 from vidgraph.stages.pairs import describe_pairs
 from vidgraph.stages.predict import read_pairs
+
+
+@pytest.mark.parametrize("name", ["social-fabric", "tempura"])
+def test_a_crowd_in_bf16_gets_nearly_the_probabilities_of_fp32(name, monkeypatch):
+    found = []
+    for dtype in (torch.float32, torch.bfloat16):  # a CPU without bf16 emulates it
+
+        def forced(device, *, fp32, dtype=dtype):
+            return Arithmetic(torch.device(device), torch.float32 if fp32 else dtype)
+
+        monkeypatch.setattr(precision, "choose_arithmetic", forced)
+        model = load_model(find_checkpoint(name))
+        precision.pack_layers(model)
+        pairs = describe_pairs(crowd(6, 4, score=0.9), 8, model.features)
+        found.append(read_pairs(model, pairs, np.arange(len(pairs)), 0).probabilities)
+
+    assert 0 < abs(found[0] - found[1]).max() < 0.01
 
 
 @pytest.mark.parametrize("name", ["social-fabric", "tempura"])

@@ -6,7 +6,7 @@ repeat, that costs more time than it saves, and 600 MB in a crowd. So rows come 
 
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +43,7 @@ class Product:
         exact, fast = (choose_arithmetic(weight.device.type, fp32=f) for f in (True, self._fp32))
         if exact.onednn and weight.numel() <= _MOST_FP32_WEIGHTS:
             self._for_few = self._for_many = PackedLinear(weight, bias, exact)
-        if fast.onednn and fast != exact:
+        if fast.dtype == torch.bfloat16:
             self._for_many = PackedLinear(weight, bias, fast)
 
     def __call__(self, rows: Tensor) -> Tensor:
@@ -75,6 +75,6 @@ def pack_layers(module: nn.Module) -> None:
 def low_precision(module: nn.Module, rows: int) -> AbstractContextManager[object]:
     """For a training pass of `module` over so many pair rows."""
     on_cpu = next(module.parameters()).device.type == "cpu"
-    if not (on_cpu and choose_arithmetic("cpu", fp32=False).dtype == torch.bfloat16):
-        return nullcontext()
-    return torch.autocast("cpu", torch.bfloat16, enabled=module.training and rows % ROW_STEP == 0)
+    has_bf16 = on_cpu and choose_arithmetic("cpu", fp32=False).dtype == torch.bfloat16
+    enabled = has_bf16 and module.training and rows % ROW_STEP == 0
+    return torch.autocast("cpu", torch.bfloat16, enabled=enabled)

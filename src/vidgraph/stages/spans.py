@@ -61,6 +61,7 @@ def _predicate_traits(names: tuple[str, ...]) -> np.ndarray:
 @cache
 def _kinship(names: tuple[str, ...]) -> list[csr_array]:
     """Each predicate's others of the same side, of an opposite side, and of the same verb."""
+    # Not `side_of`: checkpoints were calibrated with the position after any verb.
     sides = np.array([split_predicate(name)[1] or name for name in names])
     verbs = np.array([split_predicate(name)[0] or name for name in names])
     other = ~np.eye(len(names), dtype=bool)

@@ -111,6 +111,10 @@ class Source:
     def known(self) -> np.ndarray:
         return np.isin(self.info.predicates, self.predicates)
 
+    def holds_out(self, video: LabelledVideo) -> bool:
+        """From any member."""
+        return bool(self.judges[video.name].members)
+
     def scene(self, video: LabelledVideo, rng: np.random.Generator | None = None) -> Scene:
         """The analysed frames. With `rng`, sampling starts at a random frame, not the first."""
         tracked, fps = video.video, self.recipe.fps
@@ -189,7 +193,8 @@ class Source:
         if recipe.tripod and not self.pixels and rng.random() < recipe.tripod:
             scene = augment.steady(scene, video)
         mirrored = recipe.mirror and not self.pixels and rng.random() < 0.5
-        if mirrored := mirrored and augment.can_mirror(video, self._columns):
+        mirrored = mirrored and augment.can_mirror(video, self._columns)
+        if mirrored:
             scene = augment.mirror(scene)
         if not self.pixels and rng.random() < recipe.camera:
             scene = augment.refilm(scene, rng)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.checkpoint import CheckpointInfo
+from vidgraph.training.datasets.dataset import predicates_of
 
 # Calibration holds all their candidate spans. Bagging has twice as many, which cost it no data.
 _MOST_HELD_OUT = 400
@@ -43,10 +44,10 @@ def _mark(video: LabelledVideo) -> str:
 def needed_anyway(videos: Sequence[LabelledVideo], share: float) -> list[str]:
     """The marks of those held-out videos without which a predicate would never be learned."""
     kept, held_out = split_validation(videos, share)
-    learned = {relation.predicate for video in kept for relation in video.relations}
+    learned = set(predicates_of(kept))
     needed = []
     for video in sorted(held_out, key=_mark):
-        if new := {relation.predicate for relation in video.relations} - learned:
+        if new := set(predicates_of([video])) - learned:
             learned |= new
             needed.append(_mark(video))
     return needed

@@ -130,10 +130,10 @@ def _none_held_out(videos: Videos) -> Videos:
 def _top_up(videos: Videos) -> Videos:
     """Videos that the model learned from, where too few are held out to calibrate on."""
     labelled = [(source, video) for source, video in videos if video.relations]
-    counts = Counter(source.name for source, v in labelled if source.judges[v.name].members)
+    counts = Counter(source.name for source, v in labelled if source.holds_out(v))
     added = []
     for source, video in labelled:
-        if not source.judges[video.name].members and counts[source.name] < _FEWEST_TO_CALIBRATE:
+        if not source.holds_out(video) and counts[source.name] < _FEWEST_TO_CALIBRATE:
             counts[source.name] += 1
             added.append((source, video))
     if added:
@@ -234,7 +234,7 @@ def train(
             repeats[number],
         )
         everything += [(source, video) for video in data.train]
-    held_out = [(source, v) for source, v in everything if source.judges[v.name].members]
+    held_out = [(source, v) for source, v in everything if source.holds_out(v)]
     training = everything if recipe.held_out_by else _learned_by(0, everything)
     if not _has_targets(training):
         raise UsageError(

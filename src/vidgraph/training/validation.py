@@ -73,7 +73,7 @@ def _filter_figures(quality: FilterQuality) -> dict[str, float]:
 
 def _frame_figures(model: Tempura, videos: Videos) -> dict[str, dict[str, float]]:
     measures: dict[str, tuple[FrameRecall, PooledPrecision, FilterQuality]] = {}
-    for view in filter(lambda view: view.is_held_out, views(videos)):
+    for view in filter(lambda view: view.source.holds_out(view.video), views(videos)):
         scene, known = view.scene, view.source.predicates
         recall, precision, quality = measures.setdefault(
             view.group, (FrameRecall(known), PooledPrecision(known), FilterQuality())
@@ -123,7 +123,7 @@ class _Panel:
         self.spans += [span_sample(model, trial) for trial in trials]
         if isinstance(model, Tempura):
             self.frames.append(frame_sample(view, reading))
-        elif view.is_held_out and not self.fewest:
+        elif view.source.holds_out(view.video) and not self.fewest:
             self.trials += trials
 
 

@@ -34,10 +34,6 @@ class View:
         return TrackedVideo(self.scene.info, self.scene.tracks, self.scene.tubelets)
 
     @property
-    def is_held_out(self) -> bool:
-        return bool(self.source.judges[self.video.name].members)
-
-    @property
     def group(self) -> str:
         return f"{self.source.name}, {'noisy' if self.noisy else 'true'} tracks"
 
