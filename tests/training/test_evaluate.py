@@ -80,6 +80,12 @@ def test_a_saved_file_scores_the_same_and_has_only_the_data_sets_predicates(data
     assert {"taller", "left"} <= predicates <= {"taller", "larger", "left", "right", "walk_past"}
 
 
+def test_a_file_saved_among_the_labels_is_not_read_as_labels(dataset, tmp_path):
+    flat = shutil.copytree(dataset / "test", tmp_path / "flat")
+    figures = evaluate(flat, "--save", flat / "predictions.json")
+    assert official(evaluate(flat, "--predictions", flat / "predictions.json")) == official(figures)
+
+
 def test_save_replaces_only_a_prediction_file(dataset, tmp_path):
     labels = shutil.copy(dataset / "test/park20.json", tmp_path / "labels.json")
     with pytest.raises(UsageError, match="exists and is not a prediction file"):

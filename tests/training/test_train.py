@@ -233,6 +233,13 @@ def test_beside_tempura_the_mean_of_both_is_calibrated_on_videos_that_neither_sa
         train(data, tmp_path / "fabric", recipe, beside=fabric)
 
 
+def test_beside_says_when_no_video_is_left_to_calibrate_on(folder, tmp_path, caplog):
+    data = [Dataset("one", lambda: open_dataset(folder).train[:1], None)]
+    tempura = train(data, tmp_path / "tempura", quick("tempura"))
+    train(data, tmp_path / "fabric", quick("social-fabric"), beside=tempura)
+    assert "--beside has no effect" in caplog.text
+
+
 @pytest.mark.parametrize(
     "wrong, cause",
     [

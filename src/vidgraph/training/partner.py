@@ -42,9 +42,12 @@ class Partner:
             for name, judges in holdout.assign(data.train, size).items():
                 self._judges[data.name, name] = judges
 
+    def has_held_out(self, dataset: str, video: str) -> bool:
+        return bool(self._judges[dataset, video].members)
+
     def read(self, dataset: str, video: str, pairs: PairFrames, *, fewest: bool) -> Reading | None:
         """None if no member held this video out."""
-        if not (judges := self._judges[dataset, video]).members:
+        if not self.has_held_out(dataset, video):
             return None
-        with only_members(self._model, judges.panel(fewest=fewest)):
+        with only_members(self._model, self._judges[dataset, video].panel(fewest=fewest)):
             return read_pairs(self._model, pairs, np.arange(len(pairs)), 1.0)

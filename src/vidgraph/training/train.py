@@ -248,6 +248,12 @@ def train(
             "One member holds all the relations out. Set `held_out_by` to null and lower "
             "`validation_share`, or label more videos."
         )
+    calibrating = [*held_out, *_top_up(everything)]
+    if partner and not any(partner.has_held_out(s.name, v.name) for s, v in calibrating):
+        logger.warning(
+            "--beside has no effect: that TEMPURA holds out none of the videos that calibrate this "
+            "model. Label more videos, or train both with a higher `validation_share`."
+        )
     class_vectors = meanings.unit_vectors(info.classes)
     states = folder / "vidgraph-epochs"
     states.mkdir(exist_ok=True)
@@ -275,7 +281,7 @@ def train(
         return model
 
     model = trained(training, held_out[:: len(held_out) // _VIDEOS_FOR_LOSS + 1])
-    figures = validate(model, [*held_out, *_top_up(everything)], partner)
+    figures = validate(model, calibrating, partner)
     if recipe.refit:
         calibrated, model = model, trained(_none_held_out(everything), [])
         model.calibrator = calibrated.calibrator

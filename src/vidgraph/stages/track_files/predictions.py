@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -83,6 +85,12 @@ def write_predictions(
             file.write(("," if index else "") + json.dumps(record, separators=(",", ":")))
         file.write("]")
     file.write("}}\n")
+
+
+def is_prediction_file(path: Path) -> bool:
+    """Judged by its start, since such a file can take a gigabyte."""
+    with path.open("rb") as file:
+        return re.search(rb'"results"\s*:\s*\{', file.read(4096)) is not None
 
 
 def read_predictions(data: bytes, name: str) -> dict[str, list[PredictedRelation]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vidgraph.schemas.annotations import LabelledVideo
 from vidgraph.schemas.errors import UsageError, VideoError
+from vidgraph.stages.track_files.predictions import is_prediction_file
 from vidgraph.stages.track_files.vidvrd import read_labelled
 from vidgraph.training.datasets.dataset import Dataset, VideoFiles, subfolder, visible_files
 
@@ -44,18 +45,21 @@ def _json_files(folder: Path) -> list[Path]:
 
 
 def _read(files: Sequence[Path], video_files: VideoFiles) -> list[LabelledVideo]:
-    videos = []
+    videos, label_files = [], []
     for path in files:
         try:
             video = read_labelled(path.read_bytes(), str(path))
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
         except VideoError as error:
+            if is_prediction_file(path):  # `evaluate --save` may have put it there
+                continue
             raise UsageError(str(error)) from error
         video_path = video_files.find(path.stem, path) or video_files.find(video.name, path)
         videos.append(replace(video, video_path=video_path))
+        label_files.append(path)
     for name, count in Counter(video.name for video in videos).most_common(1):
         if count > 1:
-            copies = [str(path) for path, v in zip(files, videos, strict=True) if v.name == name]
+            copies = [path for path, v in zip(label_files, videos, strict=True) if v.name == name]
             raise UsageError(f"{copies[0]} and {copies[1]} both label the video {name!r}.")
     return videos

@@ -11,6 +11,7 @@ from vidgraph.schemas.errors import UsageError
 from vidgraph.schemas.tracks import TrackedVideo
 from vidgraph.stages.track_files.predictions import (
     PredictedRelation,
+    is_prediction_file,
     read_predictions,
     with_trajectories,
     write_predictions,
@@ -69,10 +70,8 @@ def _save(path: Path, videos: Iterable[tuple[str, Iterable[PredictedRelation]]])
     """The file appears whole or not at all, and replaces nothing but a prediction file."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        if path.exists():
-            with path.open("rb") as existing:
-                if (start := existing.read(4096)) and b'"results"' not in start:
-                    raise UsageError(f"--save {path} exists and is not a prediction file.")
+        if path.exists() and path.stat().st_size and not is_prediction_file(path):
+            raise UsageError(f"--save {path} exists and is not a prediction file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("w", encoding="utf-8") as file:
