@@ -1,5 +1,9 @@
 """What the report writes. test_report_browser.py drives its pages."""
 
+import shutil
+import subprocess
+
+import av
 import pytest
 from support.corpora import STREET, film, video_tables, write_filmed
 from support.outputs import write_output
@@ -8,6 +12,12 @@ from support.videos import write_video
 import vidgraph
 from vidgraph.explore.report import media
 from vidgraph.schemas.errors import UsageError
+from vidgraph.stages.decode import displayed_frames
+
+
+def packets(path):
+    with av.open(path) as video:
+        return sorted((p.stream.type, p.pts, bytes(p)) for p in video.demux() if p.size)
 
 
 def test_a_folder_that_is_not_a_report_is_left_alone(tmp_path):
@@ -38,13 +48,34 @@ def test_a_playable_video_is_copied_once_and_can_be_taken_out_again(tmp_path):
     corpus, folder = vidgraph.open(out), out / "report"
     corpus.report(folder)
     (copy,) = folder.glob("media/*.mp4")
-    assert copy.read_bytes() == source.read_bytes()
+    assert packets(copy) == packets(source)
     first = copy.stat()
     corpus.report(folder)
     assert copy.stat().st_mtime_ns == first.st_mtime_ns
     corpus.report(folder, media="none")
     assert not list(folder.glob("media/*"))
     assert not any(str(tmp_path) in page.read_text() for page in folder.rglob("*.html"))
+
+
+def test_a_copy_loses_its_tags_and_keeps_its_sound_rotation_and_aspect(tmp_path, needs):
+    needs(shutil.which("ffmpeg"), "ffmpeg")
+    plain, source = tmp_path / "plain.mp4", tmp_path / "phone.mov"
+    write_video(
+        plain, film(STREET, duration_s=1), prepare=lambda stream: stream.set_display_rotation(90)
+    )
+    tags = ("-metadata", "location=+48.8577+002.2950/", "-metadata:s:v", "handler_name=Kitchen")
+    inputs = ("-i", plain, "-f", "lavfi", "-i", "sine=d=1")
+    options = ("-c:v", "copy", "-aspect", "16:9", *tags)
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *inputs, *options, source], check=True)
+    tables = video_tables("v", source, STREET[:1], duration_s=1, size=(240, 427))
+    out = write_output(tmp_path / "out", [tables])
+
+    (copy,) = vidgraph.open(out).report(tmp_path / "report").parent.glob("media/*.mp4")
+
+    for secret in (b"+48.8577", b"Kitchen"):
+        assert secret in source.read_bytes() and secret not in copy.read_bytes()
+    assert packets(copy) == packets(source)
+    assert next(displayed_frames(str(copy)))[1].shape == (427, 240, 3)
 
 
 def test_a_large_corpus_is_not_encoded_unless_asked(tmp_path, monkeypatch, cli):
@@ -78,6 +109,6 @@ def test_a_file_whose_clock_starts_late_is_never_played_as_it_is(
     monkeypatch.setattr(media, "MAX_VIDEOS", budget)
     out, source = write_filmed(tmp_path, times_s=[2 + frame / 10 for frame in range(40)])
     folder = vidgraph.open(out).report(tmp_path / "report").parent
-    included = [path.read_bytes() for path in folder.glob("media/*.mp4")]
-    assert len(included) == copies and source.read_bytes() not in included
+    included = [packets(path) for path in folder.glob("media/*.mp4")]
+    assert len(included) == copies and packets(source) not in included
     assert not any(source.as_uri() in page.read_text() for page in folder.rglob("*.html"))

@@ -2,11 +2,11 @@
 
 import hashlib
 import math
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -68,6 +68,27 @@ def _probe(source: Source) -> _Probe:
             )
 
 
+def _copy_without_tags(source: Source, path: Path) -> None:
+    """Picture and sound as they are. A report is for sharing, and tags can say where one lives."""
+    with source.open() as data:
+        file = VideoFile(data)
+        options = {"movflags": "+faststart"}
+        with file.container as original, av.open(str(path), "w", "mp4", options) as copy:
+            wanted = (file.stream, *original.streams.audio)
+            picture = copy.add_stream_from_template(file.stream)
+            if aspect := file.stream.sample_aspect_ratio:  # the template has only the codec's
+                picture.codec_context.sample_aspect_ratio = aspect
+            copies = [picture, *map(copy.add_stream_from_template, original.streams.audio)]
+            by_index = {stream.index: own for stream, own in zip(wanted, copies, strict=True)}
+            try:
+                for packet in original.demux(wanted):
+                    if packet.size:
+                        packet.stream = by_index[packet.stream_index]
+                        copy.mux(packet)
+            except av.FFmpegError as error:
+                raise VideoError(f"The video cannot be copied: {error.strerror}.") from error
+
+
 def _shrink(rgb: np.ndarray, side: int) -> Image.Image:
     image = Image.fromarray(rgb)
     if (scale := side / max(image.size)) >= 1:
@@ -125,7 +146,7 @@ class MediaFolder:
     ) -> Media | None:
         # A file of this name is whole and current, so a second report reuses it.
         identity = f"{video.video_id} {video.frame_count} {source.size} {source.modified_ns}"
-        name = f"media/{short_hash(identity)}.mp4"
+        name = f"media/{short_hash(f'{identity} without tags')}.mp4"
         plays = probe.plays_anywhere and probe.keeps_time and video.status == "done"
         as_it_is = plays and source.size <= self._bytes_left
         if as_it_is:
@@ -145,8 +166,7 @@ class MediaFolder:
         if not (path := self._site.claim(name)).exists():
             with replacing(path) as temporary:
                 if as_it_is:
-                    with source.open() as data, temporary.open("wb") as copy:
-                        shutil.copyfileobj(data, copy, 8 << 20)
+                    _copy_without_tags(source, temporary)
                 else:
                     pictures = read_pictures(video, source)
                     small = ((t, np.asarray(_shrink(rgb, _PREVIEW_SIDE))) for t, rgb in pictures)
