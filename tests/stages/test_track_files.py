@@ -235,3 +235,35 @@ def test_a_tracker_that_ran_on_every_few_frames_is_interpolated():
     assert first.boxes_xyxy[:, 0] == pytest.approx(np.arange(8) * 10)
     assert np.flatnonzero(~first.interpolated).tolist() == [0, 4, 7]
     assert rows.frames[rows.track_ids == 2].tolist() == [0, 7]
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [(1, 6, 11, 16, 17), (1, 2, 4, 5, 7, 8, 10, 11, 13, 14, 16, 17)],
+    ids=["and on the last", "on two of three"],
+)
+def test_strides_are_filled_although_some_frames_are_adjacent(frames):
+    rows = mot("".join(f"{frame},1,{frame},0,9,9\n" for frame in frames)).tubelets
+    assert rows.boxes_xyxy[:, 0] == pytest.approx(np.arange(1, 18))
+
+
+def test_the_absences_of_a_track_that_is_followed_on_every_frame_stay():
+    frames = [*range(1, 7), *range(9, 14), *range(16, 21)]
+    rows = mot("".join(f"{frame},1,0,0,9,9\n" for frame in frames)).tubelets
+    assert (rows.frames + 1).tolist() == frames
+
+
+@pytest.mark.parametrize(
+    "header, cells",
+    [
+        ("score,class,name", "0.9,person,Alice"),
+        ("confidence,class,name", "0.9,0,person"),
+        ("probability,Type", "0.9,person"),
+        ("det_conf,object_class", "0.9,person"),
+        ("conf,class_id,class_label", "0.9,0,person"),
+        ("score,type,label", "0.9,rectangle,person"),
+    ],
+)
+def test_the_class_and_the_score_are_found_under_their_usual_headers(header, cells):
+    (track,) = mot(f"frame,id,x,y,w,h,{header}\n1,1,0,0,9,9,{cells}\n").tracks
+    assert (track.label, track.score) == ("person", pytest.approx(0.9))

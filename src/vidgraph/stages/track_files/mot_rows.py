@@ -23,11 +23,15 @@ _SPELLINGS = {
     "height": r"(bb|bbox|box)?(height|h)",
     "right": r"(bb|bbox|box)?(right|x2|xmax)",
     "bottom": r"(bb|bbox|box)?(bottom|y2|ymax)",
-    "score": r"conf(idence)?(score)?|score",
-    "name": r"label|category|(class|cls|label|category)?name",
-    "class": r"(class|cls)(id)?|(category|label)id",
+    "score": r"(det|detection)?(conf(idence)?(score)?|score)|prob(ability)?",
+    "label": r"(class|object)?(label|category)|(class|cls|label|category)name",
+    "class": r"(object|obj)?(class|cls)",
+    "name": r"name",
+    "class id": r"(class|cls|category|label)id",
+    "type": r"(object|obj)?type",
     "visibility": r"vis(ibility)?(ratio)?",
 }
+_LABEL_KEYS = ("label", "class", "name", "class id", "type")
 _MAX_TITLE_ROWS = 50
 _ABSENT = -1  # the place of the blank cell that is added to every row
 
@@ -46,7 +50,7 @@ class MotRows:
 class _Columns:
     required: tuple[int, ...]
     score: int
-    label: int
+    labels: tuple[int, ...]  # the likeliest first
     visibility: int
     has_corners: bool = False  # the last two required are right and bottom, not width and height
     world_z: int = _ABSENT
@@ -58,7 +62,7 @@ def parse_rows(text: DelimitedText) -> MotRows:
     columns, first = _find_columns(text, rows)
     pick_numbers = itemgetter(*columns.required, columns.score, columns.visibility)
     width = 1 + max(
-        *columns.required, columns.score, columns.label, columns.visibility, columns.world_z
+        *columns.required, columns.score, *columns.labels, columns.visibility, columns.world_z
     )
     needed, blanks = 1 + max(columns.required), ["nan"] * (width + 1)
     numbers, classes = array("d"), []
@@ -83,7 +87,7 @@ def parse_rows(text: DelimitedText) -> MotRows:
         if not is_blank(world_z):
             values[-1] = np.nan  # the ninth of ten columns is a position in the world
         numbers.extend(values)
-        classes.append(_read_class(cells[columns.label], world_z))
+        classes.append(_read_label(tuple(cells[place] for place in columns.labels), world_z))
     table = np.array(numbers).reshape(-1, 8)
     boxes = table[:, 2:6]
     if not columns.has_corners:
@@ -108,7 +112,7 @@ def _find_columns(
             # A spreadsheet's table may start some columns in.
             start = next(index for index, cell in enumerate(cells) if cell.strip())
             *required, score, label, visibility, world_z = range(start, start + 10)
-            standard = _Columns(tuple(required), score, label, visibility, world_z=world_z)
+            standard = _Columns(tuple(required), score, (label,), visibility, world_z=world_z)
             return header or standard, [cells]
         header = _read_header(cells) or header
         if not is_comment:
@@ -118,7 +122,7 @@ def _find_columns(
                 raise ValueError(f"no row so far reads {_LAYOUT}")
     if has_text and header is None:
         raise ValueError(f"no row reads {_LAYOUT}")
-    return _Columns((0,), _ABSENT, _ABSENT, _ABSENT), []
+    return _Columns((0,), _ABSENT, (), _ABSENT), []
 
 
 def _read_header(cells: list[str]) -> _Columns | None:
@@ -144,13 +148,19 @@ def _read_header(cells: list[str]) -> _Columns | None:
     return _Columns(
         required=tuple(found[key] for key in keys),
         score=found.get("score", _ABSENT),
-        label=found.get("name", found.get("class", _ABSENT)),
+        labels=tuple(found[key] for key in _LABEL_KEYS if key in found),
         visibility=found.get("visibility", _ABSENT),
         has_corners=has_corners,
     )
 
 
 @lru_cache(maxsize=1024)
+def _read_label(cells: tuple[str, ...], world_z: str) -> str:
+    """A word wins over a number: `name` is the class beside `class` 0, but not beside `person`."""
+    written = filter(None, (_read_class(cell, world_z) for cell in cells))
+    return min(written, key=str.isdecimal, default="")
+
+
 def _read_class(cell: str, world_z: str) -> str:
     if not is_number(cell):
         return "" if is_blank(cell) else normalise_name(cell)

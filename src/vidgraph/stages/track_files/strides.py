@@ -6,18 +6,20 @@ import numpy as np
 
 from vidgraph.schemas.tracks import TrackedVideo, Tubelets
 
+_LEAST_SKIPPING_SHARE = 1 / 6  # a tracker at 25 frames a second on a video of 30 has 1 / 5
 _MAX_STRIDE_S = 2.0
 _MAX_STRIDE_FRAMES = 120
 
 
 def fill_strides(video: TrackedVideo) -> TrackedVideo:
-    """If no two frames with boxes are adjacent, interpolate the frames between them.
+    """If the file often skips frames, interpolate those on which it has no box at all.
 
     Otherwise the analysed frames would fall on the tracker's only by chance.
     """
     rows = video.tubelets
-    steps = np.diff(rows.frames)
-    if video.keyframes_only or np.count_nonzero(steps) < 2 or (steps == 1).any():
+    steps = np.diff(np.unique(rows.frames))
+    skips = np.count_nonzero(steps > 1)
+    if video.keyframes_only or skips < max(2, _LEAST_SKIPPING_SHARE * len(steps)):
         return video
     _, position = np.unique(rows.frames, return_inverse=True)
     by_track = np.argsort(rows.track_ids, kind="stable")
