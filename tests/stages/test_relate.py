@@ -69,6 +69,14 @@ def test_a_class_that_was_never_seen_has_a_place_and_no_gait(label):
     assert not any(name.startswith(label) and "right" in name for name in found)
 
 
+@pytest.mark.parametrize("seconds", [0.04, 0.4])
+def test_a_picture_or_a_brief_clip_has_relations_but_a_glimpse_in_a_long_video_has_none(seconds):
+    brief = make_scene(RIDER, seconds=seconds)
+    assert "person ride bicycle" in triplets(brief)
+    long = replace(brief, info=replace(brief.info, frame_count=300, duration_s=10.0))
+    assert "person ride bicycle" not in triplets(long)
+
+
 def test_a_truck_behaves_like_a_car():
     def best(label):
         scene = make_scene(

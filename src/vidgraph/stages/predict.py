@@ -44,11 +44,11 @@ class Reading:
     proposals: tuple[np.ndarray, np.ndarray] | None = None  # set if it names them whole
     pooled: np.ndarray | bool = False  # like `offered`: where the other model had a say
 
-    def candidates(self) -> Candidates:
+    def candidates(self, video_s: float) -> Candidates:
         names = self.model.info.predicates
         if self.proposals:
-            return whole_proposals(self.pairs, names, *self.proposals, self.probabilities)
-        return cut_spans(self.pairs, names, self.probabilities, self.offered, self.pooled)
+            return whole_proposals(self.pairs, names, *self.proposals, self.probabilities, video_s)
+        return cut_spans(self.pairs, names, self.probabilities, self.offered, self.pooled, video_s)
 
 
 def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:
@@ -192,7 +192,8 @@ class Predictor:
         own_rows, relations = {}, []
         for reading in readings:
             info = reading.model.info
-            scored = score_candidates(reading.model, reading.pairs, reading.candidates())
+            candidates = reading.candidates(scene.info.duration_s)
+            scored = score_candidates(reading.model, reading.pairs, candidates)
             own_rows[info.model] = _in_spoken_order(reading.rows, info.reversed_predicates)
             relations.append(_in_spoken_order(scored, info.reversed_predicates))
         return SceneRelations(

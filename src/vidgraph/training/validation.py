@@ -48,7 +48,7 @@ def make_trial(view: View, reading: Reading, group: str) -> Trial | None:
         if not (stretched := view.timeline.stretch(reading, scene)):
             return None
         reading = stretched
-    candidates = reading.candidates()
+    candidates = reading.candidates(scene.info.duration_s)
     tracks = TrackedVideo(scene.info, scene.tracks, scene.tubelets) if view.noisy else video.video
     return Trial(
         group,
