@@ -303,3 +303,8 @@ def test_any_text_is_a_pattern_or_gets_a_message(pieces):
         assert "pattern" in str(error)
     else:
         assert all(t.names is None or t.names <= vocabulary.words(t.role) for t in pattern)
+
+
+def test_an_empty_list_of_videos_stands_for_none_of_them(sample):
+    assert len(sample.query()) and not len(sample.query(video=[]))
+    assert not len(sample.table("tracks", video=[]))

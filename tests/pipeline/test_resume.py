@@ -117,6 +117,12 @@ def test_changed_settings_are_refused_by_name_and_change_nothing(corpus, out):
     assert run(corpus, out, job={"attempts": 1}, device="cpu").processed == 0
 
 
+def test_an_update_says_what_it_changes(corpus, out, caplog):
+    run(corpus, out, fps=2)
+    run(corpus, out, update=True)
+    assert "from fps=2.0 to fps=5.0" in caplog.text
+
+
 def test_an_update_of_the_models_keeps_the_tracks_and_reads_no_input(corpus, out, tmp_path):
     write_tracks(corpus / "long.json", 9, frames=4500)  # more than one window
     (corpus / "broken.json").write_text("{")

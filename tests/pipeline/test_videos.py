@@ -155,3 +155,15 @@ def test_bad_weights_stop_the_job_and_leave_the_folder_usable(tracked_video, out
 
     settings = {"tracks": tmp_path / "tracks", "models": "none", "features": "none"}
     assert vidgraph.run(tracked_video, out, progress=False, **settings).ok
+
+
+def test_a_rendered_video_among_the_inputs_is_taken_only_by_name(tmp_path, quick_detr):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    folder.mkdir()
+    write_video(folder / "clip.mp4", moving_square(5), container_options={"movflags": "+faststart"})
+    settings = {"weights": quick_detr, "models": "none", "progress": False}
+    vidgraph.run(folder, out, **settings)
+    drawn = vidgraph.open(out).render("clip", folder / "drawn.mp4")
+
+    assert vidgraph.run(folder, out, **settings).processed == 0
+    assert vidgraph.run(drawn, out, **settings).processed == 1

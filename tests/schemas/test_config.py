@@ -9,6 +9,7 @@ from vidgraph.schemas.errors import UsageError
     [
         ({"fsp": 3}, "unknown key 'fsp'. Did you mean 'fps'"),
         ({"link": {"max_gap": 1}}, "link: unknown key 'max_gap'. Did you mean 'max_gap_s'"),
+        ({"job.cpus": 1}, "as a section: `job: {cpus: ...}`"),
         ({"detector": "dter"}, "'dter' is not valid. Did you mean 'detr'"),
         ({"features": "visual,moton"}, "'moton' is not valid. Did you mean 'motion'"),
         ({"device": "cuda:1"}, "CUDA_VISIBLE_DEVICES"),

@@ -44,7 +44,7 @@ class Corpus:
         if name not in self.tables:
             raise UsageError(f"There is no table {name!r}. {suggest(name, self.tables)}")
         sql, values = f"FROM {quote_name(name)}", {}
-        if ids := self.videos.select(video):
+        if (ids := self.videos.select(video)) is not None:
             sql, values = f"{sql} WHERE {one_of('video_id', 'ids', ids)}", {"ids": ids}
         rows = self.database.fetch(sql, [name], values)
         return rows.cast(self.database.snapshot.schema(name))

@@ -106,10 +106,10 @@ def _select_rows(statement: _Statement, pattern: Pattern, filters: Filters) -> s
             conditions.append(f"({' OR '.join(tests)})")
     for column, names in (
         ("video_id", filters.video_ids),
-        ("kind", filters.kind and _choose(filters.kind, KINDS, "kind")),
-        ("model", filters.model and _choose(filters.model, _MODELS, "model")),
+        ("kind", _choose(filters.kind, KINDS, "kind") if filters.kind else None),
+        ("model", _choose(filters.model, _MODELS, "model") if filters.model else None),
     ):
-        if names:
+        if names is not None:
             conditions.append(statement.among(column, names))
     if filters.min_score is not None:
         # Scores are stored in single precision, where 0.7 is a little less than 0.7.

@@ -43,7 +43,7 @@ def _folded(path: str) -> str:
 
 def shortest_names(uris: Mapping[str, str]) -> dict[str, str]:
     """For each key, the shortest end of its path that no other path ends with."""
-    pending = {key: uri.replace("\\", "/").split("/") for key, uri in uris.items()}
+    pending = {key: uri.split("/") for key, uri in uris.items()}
     names: dict[str, str] = {}
     depth = 1
     while pending:
@@ -117,7 +117,7 @@ class Videos:
 
     def select(self, names: VideoNames) -> list[str] | None:
         """The ids of every video that a name, folder or glob covers. None stands for all."""
-        if not names:
+        if names is None:
             return None
         listed = [names] if isinstance(names, str | os.PathLike) else names
         return sorted({found for name in listed for found in self._match(os.fspath(name))})

@@ -26,11 +26,12 @@ class File:
     size: int
     mtime_ns: int
     store: fs.FileSystem | None = field(default=None, repr=False)  # None: the driver's disk
+    is_named: bool = False  # by itself, not through a folder or a glob
 
     @classmethod
-    def on_disk(cls, path: str, stat: os.stat_result) -> Self:
+    def on_disk(cls, path: str, stat: os.stat_result, *, is_named: bool = False) -> Self:
         uri = os.fsencode(path).decode(errors="backslashreplace")
-        return cls(uri, path, stat.st_size, stat.st_mtime_ns)
+        return cls(uri, path, stat.st_size, stat.st_mtime_ns, is_named=is_named)
 
     @classmethod
     def listed(cls, filesystem: fs.FileSystem, info: fs.FileInfo) -> Self:

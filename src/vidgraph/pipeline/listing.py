@@ -93,7 +93,7 @@ class Lister:
             return self._walk(os.path.realpath(path), set())
         if not S_ISREG(stat.st_mode):
             raise UsageError(f"{typed} is a pipe or a device. Save the video to a file first.")
-        return iter([File.on_disk(in_real_folder(path), stat)])
+        return iter([File.on_disk(in_real_folder(path), stat, is_named=True)])
 
     def _matches_on_disk(self, matches: list[str], pattern: str) -> Iterator[File]:
         visited: set[str] = set()

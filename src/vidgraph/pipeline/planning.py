@@ -1,7 +1,10 @@
 """Compares the inputs and settings with the output folder, to find what is left to do."""
 
+import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from vidgraph.pipeline.files import File
 from vidgraph.pipeline.inputs import Video
@@ -10,11 +13,21 @@ from vidgraph.pipeline.recipe import Recipe
 from vidgraph.pipeline.work import Work
 from vidgraph.schemas.errors import UsageError
 from vidgraph.store.ledger import Entry
+from vidgraph.store.rendered import is_rendered
 from vidgraph.store.writer import Writer
+
+logger = logging.getLogger(__name__)
 
 
 def _folder_of(uri: str) -> str:
     return uri.rpartition("/")[0]
+
+
+def _is_stray_rendering(video: Video) -> bool:
+    file = video.pixels
+    with suppress(OSError):  # its task will say why it cannot be read
+        return bool(file and not (file.is_named or file.store) and is_rendered(Path(file.path)))
+    return False
 
 
 class Plan:
@@ -41,15 +54,18 @@ class Plan:
                 f"reads {recipe.stages['tracks']['input']}. Their video ids differ, so not even "
                 "--update can join them. Write to a new folder."
             )
-        if self.updating and not recipe.config.update:
+        if self.updating:
             before, now = recipe.differences(stored)
-            raise UsageError(
-                f"Cannot resume {writer.folder.shown}: it was written with {before}, this run has "
-                f"{now}. Restore the setting, or pass --update to redo the affected stages."
-            )
+            if not recipe.config.update:
+                raise UsageError(
+                    f"Cannot resume {writer.folder.shown}: it was written with {before}, this run "
+                    f"has {now}. Restore the setting, or pass --update to redo the affected stages."
+                )
+            logger.warning("Updating %s from %s to %s.", writer.folder.shown, before, now)
 
     def work(self, videos: Iterable[Video]) -> Iterator[Work]:
         """Lazy, except in an update, which must know at once that it can reach every video."""
+        videos = self._without_rendered(videos)
         if not self.updating:
             return self._missing(videos)
         done = self._writer.progress_of_update(self._recipe.stages)
@@ -71,6 +87,17 @@ class Plan:
     def makes(self, table: str) -> bool:
         """Whether any video needs this table made. Ask after `work`."""
         return self._starts_from_scratch or table not in self.kept_tables
+
+    def _without_rendered(self, videos: Iterable[Video]) -> Iterator[Video]:
+        """Only new files are opened for this, so a job with nothing to do opens none."""
+        count = 0
+        for video in videos:
+            if video.video_id not in self._earlier and _is_stray_rendering(video):
+                count += 1
+            else:
+                yield video
+        if count:
+            logger.info("Passed over %d videos that vidgraph rendered.", count)
 
     def _missing(self, videos: Iterable[Video]) -> Iterator[Work]:
         manifest = self._writer.manifest

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from vidgraph.explore.destinations import PathName, replacing
 from vidgraph.explore.query import triplet_suffixes
-from vidgraph.explore.render.encode import is_rendered, write_mp4
+from vidgraph.explore.render.encode import write_mp4
 from vidgraph.explore.render.footage import read_pictures
 from vidgraph.explore.render.overlay import Focus, Overlay
 from vidgraph.explore.sources import Source, Sources, has_pixels
@@ -21,6 +21,7 @@ from vidgraph.explore.times import format_time
 from vidgraph.explore.videos import Video, VideoName, unique_stems
 from vidgraph.schemas.errors import UsageError, VideoError
 from vidgraph.store.filesystems import public_uri
+from vidgraph.store.rendered import is_rendered
 
 if TYPE_CHECKING:
     from vidgraph.explore.corpus import Corpus

@@ -10,16 +10,10 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from vidgraph.schemas.errors import VideoError
+from vidgraph.store.rendered import RENDER_MARK
 
-_MARK = "Rendered by vidgraph"
 _TIME_BASE = Fraction(1, 360_000)  # every common frame rate divides it
 _BT709 = 1
-
-
-def is_rendered(path: Path) -> bool:
-    """Whether `write_mp4` made this file. Its tags come before its pictures."""
-    with path.open("rb") as file:
-        return file.read(8)[4:] == b"ftyp" and _MARK.encode() in file.read(64 << 20)
 
 
 def write_mp4(
@@ -36,7 +30,7 @@ def write_mp4(
     rate = Fraction(fps).limit_denominator(1001) or Fraction(1, 1001)
     convert = VideoReformatter()
     with av.open(str(path), "w", "mp4", container_options={"movflags": "+faststart"}) as container:
-        container.metadata["comment"] = _MARK
+        container.metadata["comment"] = RENDER_MARK
         stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "veryfast"})
         stream.width, stream.height = width + width % 2, height + height % 2
         stream.pix_fmt = "yuv420p"

@@ -20,6 +20,9 @@ class Settings(BaseModel):
         # `min-score` is how the flag is spelled, so people type it in YAML too.
         values = {str(key).strip().lower().replace("-", "_"): v for key, v in values.items()}
         for key in values:
+            section, dot, inner = key.partition(".")
+            if dot and section in cls.model_fields:
+                raise ValueError(f"write {key!r} as a section: `{section}: {{{inner}: ...}}`.")
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
         return values
