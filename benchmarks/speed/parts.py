@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import duckdb
@@ -25,6 +26,7 @@ class Bench:
     folder: Path
     clips: list[Path]
     frames: int
+    copies: int
     loop_frames: int
     repeats: int
     tracks: Path | None
@@ -33,6 +35,15 @@ class Bench:
     def corpus(self) -> Path:
         footage.write_corpus(self.folder / "corpus", self.clips, self.frames)
         return self.folder / "corpus"
+
+    def copied_corpus(self) -> Path:
+        """Links, since encoding enough video to fill a GPU would take an hour."""
+        folder = self.folder / "copies"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for video, number in product(list(self.corpus().iterdir()), range(self.copies)):
+            (folder / f"{number}-{video.name}").hardlink_to(video)
+        return folder
 
     def fresh_output(self) -> Path:
         shutil.rmtree(self.folder / "out", ignore_errors=True)
@@ -70,7 +81,13 @@ def _query(bench: Bench, table: str, select: str) -> tuple | None:
 
 
 def job(bench: Bench) -> Figures:
-    return _run(bench, bench.corpus(), repeats=bench.repeats)
+    return _run(bench, bench.copied_corpus(), repeats=bench.repeats)
+
+
+def steady(bench: Bench) -> Figures:
+    arguments = (bench.copied_corpus(), bench.fresh_output())
+    run = measure(sys.executable, "-m", "benchmarks.speed.steady", *arguments)
+    return json.loads(run.stdout) | {"peak_memory_mb": round(run.peak_memory_mb)}
 
 
 def _detection_alone(way: str) -> Callable[[Bench], Figures]:
@@ -83,7 +100,7 @@ def _detection_alone(way: str) -> Callable[[Bench], Figures]:
 
 
 def ray_data(bench: Bench) -> Figures:
-    videos = bench.corpus()
+    videos = bench.copied_corpus()
     run = measure(sys.executable, "-m", "benchmarks.speed.ray_data", videos, bench.fresh_output())
     frames = sum(map(footage.count_frames, videos.iterdir())) // footage.STEP
     (boxes,) = _query(bench, "", "count(*)")
@@ -172,6 +189,7 @@ def _breadth(
 
 PARTS: dict[str, Callable[[Bench], Figures]] = {
     "job": job,
+    "steady": steady,
     "loop": _detection_alone("loop"),
     "kept": _detection_alone("kept"),
     "batched": _detection_alone("batched"),
