@@ -14,7 +14,7 @@ def test_a_span_s_evidence_tells_of_its_kin_whether_or_not_they_are_offered(seed
     values = np.random.default_rng(seed).random((len(pairs), len(NAMES)), np.float32) ** 3
     only_walk_left = np.arange(len(NAMES)) == 0
 
-    found = cut_spans(pairs, NAMES, values, only_walk_left, pooled=False, video_s=8.0)
+    found = cut_spans(pairs, NAMES, values, only_walk_left, pooled=False, stretch=1)
 
     assert set(found.predicates) == {0} and len(set(found.ends - found.starts)) > 3
     for start, end, evidence in zip(found.starts, found.ends, found.evidence, strict=True):

@@ -23,4 +23,9 @@ class CheckpointInfo(BaseModel):
     feature_sources: dict[str, str] = {}
     primitive_count: int = 0  # the length of `proposals.primitives`; 0 for TEMPURA
     architecture: dict[str, Any]
-    training: dict[str, Any] = {}  # data, seed and validation figures, for people to read
+    training: dict[str, Any] = {}  # data, recipe, calibration and validation figures
+
+    @property
+    def shortest_video_s(self) -> float:
+        """Its span calibrator takes a briefer video to be this long. Before 0.4.0, none did."""
+        return self.training.get("shortest_video_s", 0.0)

@@ -45,10 +45,12 @@ class Reading:
     pooled: np.ndarray | bool = False  # like `offered`: where the other model had a say
 
     def candidates(self, video_s: float) -> Candidates:
-        names = self.model.info.predicates
+        """A brief span is seldom right, unless the whole video is as brief."""
+        names, shortest_s = self.model.info.predicates, self.model.info.shortest_video_s
+        stretch = shortest_s / video_s if 0 < video_s < shortest_s else 1.0
         if self.proposals:
-            return whole_proposals(self.pairs, names, *self.proposals, self.probabilities, video_s)
-        return cut_spans(self.pairs, names, self.probabilities, self.offered, self.pooled, video_s)
+            return whole_proposals(self.pairs, names, *self.proposals, self.probabilities, stretch)
+        return cut_spans(self.pairs, names, self.probabilities, self.offered, self.pooled, stretch)
 
 
 def _read_social_fabric(model: SocialFabric, pairs: PairFrames, core: np.ndarray) -> Reading:

@@ -24,8 +24,6 @@ _SMOOTHING_REACH_S = 1.2
 _PREDICATES_PER_PROPOSAL = 20
 # Validation videos hold too few spans outside these lengths to tell them apart.
 _SHORTEST_S, _LONGEST_S = 0.1, 30.0
-# A brief span is seldom right, unless the whole video is as brief. Those count as this long.
-_SHORTEST_VIDEO_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,16 +116,15 @@ def _candidates(
     probabilities: list[np.ndarray],
     pooled: np.ndarray,
     company: np.ndarray,
-    video_s: float,
+    stretch: float,
 ) -> Candidates:
-    """`probabilities` are five summaries of each span, its mean first."""
+    """`probabilities` are five summaries of each span, its mean first. `stretch` scales time."""
     boxes = pairs.boxes
     run_starts, run_ends = (bounds[pairs.runs[starts]] for bounds in run_bounds(pairs.runs))
 
     def log_seconds(first: np.ndarray, after: np.ndarray) -> np.ndarray:
         seconds = boxes.ends_s[pairs.subjects[after - 1]] - boxes.starts_s[pairs.subjects[first]]
-        seconds = seconds * (_SHORTEST_VIDEO_S / video_s if 0 < video_s < _SHORTEST_VIDEO_S else 1)
-        return np.log(np.clip(seconds, _SHORTEST_S, _LONGEST_S))
+        return np.log(np.clip(seconds * stretch, _SHORTEST_S, _LONGEST_S))
 
     scores = np.clip(
         [boxes.track_scores[rows[starts]] for rows in (pairs.subjects, pairs.objects)], 0.05, 1
@@ -158,7 +155,7 @@ def cut_spans(
     everything: np.ndarray,
     offered: np.ndarray,
     pooled: np.ndarray | bool,
-    video_s: float,
+    stretch: float,
 ) -> Candidates:
     """A watershed for each predicate on each run: its spans above each of several levels.
 
@@ -199,7 +196,7 @@ def cut_spans(
     means = span_means(everything, *distinct)
     unrest = span_means(np.square(everything).sum(axis=1), *distinct) - np.square(means).sum(axis=1)
     company = _company(names, means, unrest, which, named)
-    return _candidates(pairs, names, *spans, named, summaries, share, company, video_s)
+    return _candidates(pairs, names, *spans, named, summaries, share, company, stretch)
 
 
 def whole_proposals(
@@ -208,7 +205,7 @@ def whole_proposals(
     starts: np.ndarray,
     ends: np.ndarray,
     probabilities: np.ndarray,
-    video_s: float,
+    stretch: float,
 ) -> Candidates:
     """The paper's way: each proposal with its likeliest predicates. One row per proposal."""
     best = np.argsort(-probabilities, axis=1, kind="stable")[:, :_PREDICATES_PER_PROPOSAL]
@@ -217,5 +214,5 @@ def whole_proposals(
     spans = starts[proposals], ends[proposals]
     company = _company(names, probabilities, np.zeros(len(starts)), proposals, predicates)
     return _candidates(
-        pairs, names, *spans, predicates, summaries, np.zeros(len(proposals)), company, video_s
+        pairs, names, *spans, predicates, summaries, np.zeros(len(proposals)), company, stretch
     )

@@ -14,6 +14,7 @@ from vidgraph.training.recipe import Recipe, SocialFabricRecipe, TempuraRecipe
 
 MAX_CLASSES = 5000
 MAX_PREDICATES = 2000
+_SHORTEST_VIDEO_S = 1.0
 
 
 def _member_predicates(
@@ -85,6 +86,7 @@ def describe_checkpoint(
         training={
             "data": {data.name: len(data.train) for data in datasets},
             "learned_anyway": needed,
+            "shortest_video_s": _SHORTEST_VIDEO_S,
             "from": init.digest if init else None,
             "recipe": recipe.model_dump(exclude={"architecture"}),
         },
