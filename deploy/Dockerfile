@@ -1,6 +1,6 @@
 # One image for the head and for CPU and GPU workers. From the root of a checkout:
 #
-#     docker build -f deploy/Dockerfile -t REGISTRY/vidgraph:0.3.0 .
+#     docker build -f deploy/Dockerfile -t REGISTRY/vidgraph:0.4.0 .
 
 ARG RAY_VERSION=2.61.0
 # PyTorch brings its own CUDA libraries, so Ray's much larger CUDA image is not needed.

@@ -17,7 +17,7 @@ auth:
 
 # Built from deploy/Dockerfile. One image keeps late workers on the head's versions.
 docker:
-  image: REGISTRY/vidgraph:0.3.0
+  image: REGISTRY/vidgraph:0.4.0
   container_name: vidgraph
   run_options:
     - --ulimit nofile=65536:65536

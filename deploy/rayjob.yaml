@@ -33,7 +33,7 @@ spec:
           serviceAccountName: vidgraph
           containers:
             - name: ray-head
-              image: &image REGISTRY/vidgraph:0.3.0
+              image: &image REGISTRY/vidgraph:0.4.0
               resources:
                 limits: {cpu: 4, memory: 16Gi, ephemeral-storage: 50Gi}
 

@@ -78,6 +78,19 @@ def test_a_copy_loses_its_tags_and_keeps_its_sound_rotation_and_aspect(tmp_path,
     assert next(displayed_frames(str(copy)))[1].shape == (427, 240, 3)
 
 
+def test_a_video_that_cannot_be_copied_gets_a_preview(tmp_path, needs):
+    needs(shutil.which("ffmpeg"), "ffmpeg")
+    plain, source = write_video(tmp_path / "a.mp4", film(STREET, duration_s=1)), tmp_path / "b.mov"
+    inputs = ("-i", plain, "-f", "lavfi", "-i", "sine=d=1:r=8000")  # MP4 has no mp3 at that rate
+    options = ("-c:v", "copy", "-c:a", "mp3")
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *inputs, *options, source], check=True)
+    out = write_output(tmp_path / "out", [video_tables("v", source, STREET[:1], duration_s=1)])
+
+    (preview,) = vidgraph.open(out).report(tmp_path / "report").parent.glob("media/*.mp4")
+
+    assert [kind for kind, *_ in packets(preview)] == ["video"] * len(packets(plain))
+
+
 def test_a_large_corpus_is_not_encoded_unless_asked(tmp_path, monkeypatch, cli):
     monkeypatch.setattr(media, "MAX_ENCODED_S", 1.5)
     videos = []

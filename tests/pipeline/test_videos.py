@@ -166,4 +166,6 @@ def test_a_rendered_video_among_the_inputs_is_taken_only_by_name(tmp_path, quick
     drawn = vidgraph.open(out).render("clip", folder / "drawn.mp4")
 
     assert vidgraph.run(folder, out, **settings).processed == 0
-    assert vidgraph.run(drawn, out, **settings).processed == 1
+    with pytest.raises(VidgraphError, match="Found no video"):
+        vidgraph.run(folder / "d*.mp4", out, **settings)
+    assert vidgraph.run([folder, drawn], out, **settings).processed == 1

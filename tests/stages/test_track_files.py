@@ -247,8 +247,10 @@ def test_strides_are_filled_although_some_frames_are_adjacent(frames):
     assert rows.boxes_xyxy[:, 0] == pytest.approx(np.arange(1, 18))
 
 
-def test_the_absences_of_a_track_that_is_followed_on_every_frame_stay():
-    frames = [*range(1, 7), *range(9, 14), *range(16, 21)]
+@pytest.mark.parametrize(
+    "frames", [[*range(1, 7), *range(9, 14), *range(16, 21)], [1, 2, 3, 10, 11, 12, 19, 20]]
+)
+def test_the_absences_of_a_track_that_is_followed_on_every_frame_stay(frames):
     rows = mot("".join(f"{frame},1,0,0,9,9\n" for frame in frames)).tubelets
     assert (rows.frames + 1).tolist() == frames
 
@@ -262,6 +264,8 @@ def test_the_absences_of_a_track_that_is_followed_on_every_frame_stay():
         ("det_conf,object_class", "0.9,person"),
         ("conf,class_id,class_label", "0.9,0,person"),
         ("score,type,label", "0.9,rectangle,person"),
+        ("conf,det_conf,label,object_category", "0.9,-1,person,living"),
+        ("conf,probability,label,class_label", "0.9,0.2,person,2"),
     ],
 )
 def test_the_class_and_the_score_are_found_under_their_usual_headers(header, cells):

@@ -117,7 +117,7 @@ class Videos:
 
     def select(self, names: VideoNames) -> list[str] | None:
         """The ids of every video that a name, folder or glob covers. None stands for all."""
-        if names is None:
+        if names is None or names == "":
             return None
         listed = [names] if isinstance(names, str | os.PathLike) else names
         return sorted({found for name in listed for found in self._match(os.fspath(name))})

@@ -77,11 +77,11 @@ def run(
     folder = OutputFolder(out)
     with folder.reporting_faults():
         folder.refuse_if_foreign()  # first, since inputs that lie in OUT are not listed
-    buckets = Buckets([os.fspath(out), chosen.tracks or "", *uris])
-    videos = find_videos(uris, chosen.tracks, folder, buckets)
-    with folder.reporting_faults():
         manifest = read_manifest(folder.filesystem, folder.root, folder.shown)
-    written = Snapshot(folder, manifest) if manifest else None
+        written = Snapshot(folder, manifest) if manifest else None
+        known_ids = set(written.entries() if written and uris else ())
+    buckets = Buckets([os.fspath(out), chosen.tracks or "", *uris])
+    videos = find_videos(uris, chosen.tracks, folder, buckets, known_ids)
     recipe = make_recipe(chosen, has_pixels=bool(uris), written=written)
     with Writer(out) as writer:
         plan = Plan(recipe, writer, Lister((), folder, buckets))

@@ -6,8 +6,9 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, takewhile
@@ -19,6 +20,7 @@ from vidgraph.schemas.errors import UsageError, VideoError
 from vidgraph.stages.track_files import TRACK_SUFFIXES
 from vidgraph.store.filesystems import is_remote, public_uri, resolve_uri
 from vidgraph.store.folder import OutputFolder
+from vidgraph.store.rendered import is_rendered
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +69,16 @@ def make_video_id(uri: str) -> str:
 
 
 def find_videos(
-    inputs: Sequence[str], tracks: str | None, out: OutputFolder, buckets: Buckets
+    inputs: Sequence[str],
+    tracks: str | None,
+    out: OutputFolder,
+    buckets: Buckets,
+    known_ids: Container[str] = (),
 ) -> Iterator[Video]:
-    """Each video once. What is wrong with the call itself is raised here, before the first."""
+    """Each video once. What is wrong with the call itself is raised here, before the first.
+
+    `known_ids` are those that `out` holds. Their files are not opened.
+    """
     if not inputs and tracks is None:
         raise UsageError("Give at least one video, folder, glob or list, or --tracks.")
     track_files = (
@@ -78,7 +87,8 @@ def find_videos(
     if track_files and not inputs:
         return _videos_from_tracks(track_files)
     lister = Lister(VIDEO_SUFFIXES, out, buckets)
-    found = _once_each(chain(*(_open_input(text, lister) for text in inputs), _unreadable(lister)))
+    listed = chain(*(_open_input(text, lister) for text in inputs), _unreadable(lister))
+    found = _once_each(_without_rendered(listed, known_ids))
     videos = TrackIndex(track_files).attach_all(found) if track_files else found
     if (first := next(videos, None)) is None:
         shown = ", ".join(map(public_uri, inputs[:3]))
@@ -96,6 +106,23 @@ def _once_each(videos: Iterable[Video]) -> Iterator[Video]:
         if video.video_id not in seen:
             seen.add(video.video_id)
             yield video
+
+
+def _without_rendered(videos: Iterable[Video], known_ids: Container[str]) -> Iterator[Video]:
+    count = 0
+    for video in videos:
+        if video.video_id not in known_ids and _is_stray_rendering(video.pixels):
+            count += 1
+        else:
+            yield video
+    if count:
+        logger.warning("Passed over videos that vidgraph rendered: %d. Name one to run it.", count)
+
+
+def _is_stray_rendering(file: File | None) -> bool:
+    with suppress(OSError):  # its task will say why it cannot be read
+        return bool(file and not (file.is_named or file.store) and is_rendered(Path(file.path)))
+    return False
 
 
 def _unreadable(lister: Lister) -> Iterator[Video]:

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from vidgraph.pipeline.files import File
 from vidgraph.pipeline.inputs import Video
@@ -13,7 +11,6 @@ from vidgraph.pipeline.recipe import Recipe
 from vidgraph.pipeline.work import Work
 from vidgraph.schemas.errors import UsageError
 from vidgraph.store.ledger import Entry
-from vidgraph.store.rendered import is_rendered
 from vidgraph.store.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -21,13 +18,6 @@ logger = logging.getLogger(__name__)
 
 def _folder_of(uri: str) -> str:
     return uri.rpartition("/")[0]
-
-
-def _is_stray_rendering(video: Video) -> bool:
-    file = video.pixels
-    with suppress(OSError):  # its task will say why it cannot be read
-        return bool(file and not (file.is_named or file.store) and is_rendered(Path(file.path)))
-    return False
 
 
 class Plan:
@@ -65,7 +55,6 @@ class Plan:
 
     def work(self, videos: Iterable[Video]) -> Iterator[Work]:
         """Lazy, except in an update, which must know at once that it can reach every video."""
-        videos = self._without_rendered(videos)
         if not self.updating:
             return self._missing(videos)
         done = self._writer.progress_of_update(self._recipe.stages)
@@ -87,17 +76,6 @@ class Plan:
     def makes(self, table: str) -> bool:
         """Whether any video needs this table made. Ask after `work`."""
         return self._starts_from_scratch or table not in self.kept_tables
-
-    def _without_rendered(self, videos: Iterable[Video]) -> Iterator[Video]:
-        """Only new files are opened for this, so a job with nothing to do opens none."""
-        count = 0
-        for video in videos:
-            if video.video_id not in self._earlier and _is_stray_rendering(video):
-                count += 1
-            else:
-                yield video
-        if count:
-            logger.info("Passed over %d videos that vidgraph rendered.", count)
 
     def _missing(self, videos: Iterable[Video]) -> Iterator[Work]:
         manifest = self._writer.manifest

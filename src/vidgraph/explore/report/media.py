@@ -80,13 +80,10 @@ def _copy_without_tags(source: Source, path: Path) -> None:
                 picture.codec_context.sample_aspect_ratio = aspect
             copies = [picture, *map(copy.add_stream_from_template, original.streams.audio)]
             by_index = {stream.index: own for stream, own in zip(wanted, copies, strict=True)}
-            try:
-                for packet in original.demux(wanted):
-                    if packet.size:
-                        packet.stream = by_index[packet.stream_index]
-                        copy.mux(packet)
-            except av.FFmpegError as error:
-                raise VideoError(f"The video cannot be copied: {error.strerror}.") from error
+            for packet in original.demux(wanted):
+                if packet.size:
+                    packet.stream = by_index[packet.stream_index]
+                    copy.mux(packet)
 
 
 def _shrink(rgb: np.ndarray, side: int) -> Image.Image:
@@ -144,16 +141,12 @@ class MediaFolder:
     def _include(
         self, video: Video, source: Source, probe: _Probe, poster_s: float
     ) -> Media | None:
-        # A file of this name is whole and current, so a second report reuses it.
+        # A file of such a name is whole and current, so a second report reuses it.
         identity = f"{video.video_id} {video.frame_count} {source.size} {source.modified_ns}"
-        name = f"media/{short_hash(f'{identity} without tags')}.mp4"
         plays = probe.plays_anywhere and probe.keeps_time and video.status == "done"
-        as_it_is = plays and source.size <= self._bytes_left
-        if as_it_is:
-            self._bytes_left -= source.size
-        elif video.duration_s <= self._encoded_s_left:
-            self._encoded_s_left -= video.duration_s
-        else:
+        may_copy = plays and source.size <= self._bytes_left
+        may_encode = video.duration_s <= self._encoded_s_left
+        if not (may_copy or may_encode):
             return None
         self._videos_left -= 1
 
@@ -163,13 +156,30 @@ class MediaFolder:
                 raise VideoError("The video is shorter than the one that was run.")
             with replacing(path) as temporary:
                 _shrink(picture[1], _POSTER_SIDE).save(temporary, "JPEG", quality=80)
-        if not (path := self._site.claim(name)).exists():
-            with replacing(path) as temporary:
-                if as_it_is:
-                    _copy_without_tags(source, temporary)
-                else:
-                    pictures = read_pictures(video, source)
-                    small = ((t, np.asarray(_shrink(rgb, _PREVIEW_SIDE))) for t, rgb in pictures)
-                    write_mp4(small, temporary, fps=video.fps, quality=_PREVIEW_QUALITY)
-        silent = not (as_it_is and probe.has_sound)
+        copy = self._copy(source, identity) if may_copy else None
+        if not (copy or may_encode):
+            return None
+        name = copy or self._preview(video, source, identity)
+        silent = not (copy and probe.has_sound)
         return Media(f"../{name}", poster, "This browser cannot play the video.", silent)
+
+    def _copy(self, source: Source, identity: str) -> str | None:
+        name = f"media/{short_hash(f'{identity} copy')}.mp4"
+        if not (path := self._site.claim(name)).exists():
+            try:
+                with replacing(path) as temporary:
+                    _copy_without_tags(source, temporary)
+            except av.FFmpegError:  # the muxer refuses some files that play, as for a repeated time
+                return None
+        self._bytes_left -= source.size
+        return name
+
+    def _preview(self, video: Video, source: Source, identity: str) -> str:
+        self._encoded_s_left -= video.duration_s
+        name = f"media/{short_hash(f'{identity} preview')}.mp4"
+        if not (path := self._site.claim(name)).exists():
+            pictures = read_pictures(video, source)
+            small = ((t, np.asarray(_shrink(rgb, _PREVIEW_SIDE))) for t, rgb in pictures)
+            with replacing(path) as temporary:
+                write_mp4(small, temporary, fps=video.fps, quality=_PREVIEW_QUALITY)
+        return name

@@ -23,15 +23,17 @@ _SPELLINGS = {
     "height": r"(bb|bbox|box)?(height|h)",
     "right": r"(bb|bbox|box)?(right|x2|xmax)",
     "bottom": r"(bb|bbox|box)?(bottom|y2|ymax)",
-    "score": r"(det|detection)?(conf(idence)?(score)?|score)|prob(ability)?",
-    "label": r"(class|object)?(label|category)|(class|cls|label|category)name",
-    "class": r"(object|obj)?(class|cls)",
+    "score": r"conf(idence)?(score)?|score",
+    "other score": r"det(ection)?(conf(idence)?|score)|prob(ability)?",
+    "label": r"label|category|(class|cls|label|category)name",
+    "class": r"class|cls",
+    "other class": r"(class|object|obj)(label|category|class)",
     "name": r"name",
     "class id": r"(class|cls|category|label)id",
     "type": r"(object|obj)?type",
     "visibility": r"vis(ibility)?(ratio)?",
 }
-_LABEL_KEYS = ("label", "class", "name", "class id", "type")
+_LABEL_KEYS = ("label", "class", "name", "other class", "class id")
 _MAX_TITLE_ROWS = 50
 _ABSENT = -1  # the place of the blank cell that is added to every row
 
@@ -145,10 +147,11 @@ def _read_header(cells: list[str]) -> _Columns | None:
     )
     if not set(keys) <= set(found):
         return None
+    labels = tuple(found[key] for key in _LABEL_KEYS if key in found)
     return _Columns(
         required=tuple(found[key] for key in keys),
-        score=found.get("score", _ABSENT),
-        labels=tuple(found[key] for key in _LABEL_KEYS if key in found),
+        score=found.get("score", found.get("other score", _ABSENT)),
+        labels=labels or (found.get("type", _ABSENT),),
         visibility=found.get("visibility", _ABSENT),
         has_corners=has_corners,
     )

@@ -7,8 +7,18 @@ import numpy as np
 from vidgraph.schemas.tracks import TrackedVideo, Tubelets
 
 _LEAST_SKIPPING_SHARE = 1 / 6  # a tracker at 25 frames a second on a video of 30 has 1 / 5
+_BRIEF_STRIDE_FRAMES = 3
 _MAX_STRIDE_S = 2.0
 _MAX_STRIDE_FRAMES = 120
+
+
+def _longest_stride(steps: np.ndarray, fps: float) -> float:
+    """In frames. `steps` lie between the frames that have boxes; a longer one is an absence."""
+    skips = steps[steps > 1]
+    if len(skips) >= 2 and 2 * len(skips) > len(steps):
+        return min(_MAX_STRIDE_S * fps + 1, _MAX_STRIDE_FRAMES)
+    brief = np.count_nonzero(skips <= _BRIEF_STRIDE_FRAMES)
+    return _BRIEF_STRIDE_FRAMES if brief >= max(2, _LEAST_SKIPPING_SHARE * len(steps)) else 1
 
 
 def fill_strides(video: TrackedVideo) -> TrackedVideo:
@@ -17,9 +27,8 @@ def fill_strides(video: TrackedVideo) -> TrackedVideo:
     Otherwise the analysed frames would fall on the tracker's only by chance.
     """
     rows = video.tubelets
-    steps = np.diff(np.unique(rows.frames))
-    skips = np.count_nonzero(steps > 1)
-    if video.keyframes_only or skips < max(2, _LEAST_SKIPPING_SHARE * len(steps)):
+    longest = _longest_stride(np.diff(np.unique(rows.frames)), video.info.fps)
+    if video.keyframes_only or longest == 1:
         return video
     _, position = np.unique(rows.frames, return_inverse=True)
     by_track = np.argsort(rows.track_ids, kind="stable")
@@ -28,7 +37,7 @@ def fill_strides(video: TrackedVideo) -> TrackedVideo:
     bridged = (
         (rows.track_ids[before] == rows.track_ids[after])
         & (position[after] - position[before] == 1)
-        & (strides <= min(_MAX_STRIDE_S * video.info.fps + 1, _MAX_STRIDE_FRAMES))
+        & (strides <= longest)
     )
     counts = np.where(bridged, strides - 1, 0)
     before, after, strides = (np.repeat(column, counts) for column in (before, after, strides))
