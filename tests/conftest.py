@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -14,6 +16,14 @@ def require(available, what):
 @pytest.fixture(scope="session")
 def needs():
     return require
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    require(shutil.which("ffmpeg"), "ffmpeg")
+    return lambda *arguments: subprocess.run(
+        ["ffmpeg", "-nostdin", "-v", "error", *map(str, arguments)], check=True
+    )
 
 
 @pytest.fixture(scope="session")

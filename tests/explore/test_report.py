@@ -1,8 +1,5 @@
 """What the report writes. test_report_browser.py drives its pages."""
 
-import shutil
-import subprocess
-
 import av
 import pytest
 from support.corpora import STREET, film, video_tables, write_filmed
@@ -57,8 +54,7 @@ def test_a_playable_video_is_copied_once_and_can_be_taken_out_again(tmp_path):
     assert not any(str(tmp_path) in page.read_text() for page in folder.rglob("*.html"))
 
 
-def test_a_copy_loses_its_tags_and_keeps_its_sound_rotation_and_aspect(tmp_path, needs):
-    needs(shutil.which("ffmpeg"), "ffmpeg")
+def test_a_copy_loses_its_tags_and_keeps_its_sound_rotation_and_aspect(tmp_path, ffmpeg):
     plain, source = tmp_path / "plain.mp4", tmp_path / "phone.mov"
     write_video(
         plain, film(STREET, duration_s=1), prepare=lambda stream: stream.set_display_rotation(90)
@@ -66,7 +62,7 @@ def test_a_copy_loses_its_tags_and_keeps_its_sound_rotation_and_aspect(tmp_path,
     tags = ("-metadata", "location=+48.8577+002.2950/", "-metadata:s:v", "handler_name=Kitchen")
     inputs = ("-i", plain, "-f", "lavfi", "-i", "sine=d=1")
     options = ("-c:v", "copy", "-aspect", "16:9", *tags)
-    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *inputs, *options, source], check=True)
+    ffmpeg(*inputs, *options, source)
     tables = video_tables("v", source, STREET[:1], duration_s=1, size=(240, 427))
     out = write_output(tmp_path / "out", [tables])
 
@@ -78,12 +74,11 @@ def test_a_copy_loses_its_tags_and_keeps_its_sound_rotation_and_aspect(tmp_path,
     assert next(displayed_frames(str(copy)))[1].shape == (427, 240, 3)
 
 
-def test_a_video_that_cannot_be_copied_gets_a_preview(tmp_path, needs):
-    needs(shutil.which("ffmpeg"), "ffmpeg")
+def test_a_video_that_cannot_be_copied_gets_a_preview(tmp_path, ffmpeg):
     plain, source = write_video(tmp_path / "a.mp4", film(STREET, duration_s=1)), tmp_path / "b.mov"
     inputs = ("-i", plain, "-f", "lavfi", "-i", "sine=d=1:r=8000")  # MP4 has no mp3 at that rate
     options = ("-c:v", "copy", "-c:a", "mp3")
-    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *inputs, *options, source], check=True)
+    ffmpeg(*inputs, *options, source)
     out = write_output(tmp_path / "out", [video_tables("v", source, STREET[:1], duration_s=1)])
 
     (preview,) = vidgraph.open(out).report(tmp_path / "report").parent.glob("media/*.mp4")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -24,14 +23,9 @@ def quick_detr(tmp_path_factory):
     return write_quick_detr(tmp_path_factory.mktemp("detr"))
 
 
-def ffmpeg(*arguments):
-    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *map(str, arguments)], check=True)
-
-
 @pytest.fixture
-def awkward(tmp_path, bikes_mp4, needs):
+def awkward(tmp_path, bikes_mp4, ffmpeg):
     """One clip as phones, cameras and downloads deliver it, and files that are no video."""
-    needs(shutil.which("ffmpeg"), "ffmpeg")
     folder = tmp_path / "awkward"
     for name in ("a", "b"):
         (folder / name).mkdir(parents=True)

@@ -1,8 +1,6 @@
 """Times, frames and pictures of well-formed videos."""
 
 import io
-import shutil
-import subprocess
 from fractions import Fraction
 
 import av
@@ -21,14 +19,6 @@ from vidgraph.stages.sampling import count_analysed, is_analysed
 def difference(first, second):
     assert first.shape == second.shape
     return np.abs(first.astype(int) - second).mean()
-
-
-@pytest.fixture
-def ffmpeg(needs):
-    needs(shutil.which("ffmpeg"), "ffmpeg")
-    return lambda *arguments: subprocess.run(
-        ["ffmpeg", "-nostdin", "-v", "error", *map(str, arguments)], check=True
-    )
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def fill_strides(video: TrackedVideo) -> TrackedVideo:
     Otherwise the analysed frames would fall on the tracker's only by chance.
     """
     rows = video.tubelets
-    longest = _longest_stride(np.diff(np.unique(rows.frames)), video.info.fps)
+    steps = np.diff(rows.frames)
+    longest = _longest_stride(steps[steps > 0], video.info.fps)
     if video.keyframes_only or longest == 1:
         return video
     _, position = np.unique(rows.frames, return_inverse=True)
